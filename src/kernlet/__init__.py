@@ -1,0 +1,1 @@
+"""Kernlet joins language models to ordinary code."""

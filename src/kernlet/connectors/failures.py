@@ -1,0 +1,122 @@
+"""Turns what a provider says went wrong into an error that says what to do next."""
+
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import msgspec
+
+from kernlet.errors import (
+    AuthenticationError,
+    ContentFilterError,
+    ContextLengthError,
+    RateLimitError,
+    ServiceError,
+    UnavailableError,
+)
+
+
+class Failure(Exception):
+    """Raised by a decoder for an error object inside a reply that began well."""
+
+    def __init__(self, payload: Any) -> None:
+        self.payload = payload
+
+
+class CutShort(Exception):
+    """Raised by a decoder when a stream ends before the provider said that it was done."""
+
+
+_ADVICE: dict[type[ServiceError], str] = {
+    AuthenticationError: "Check the API key, its permissions and its credit.",
+    RateLimitError: "Wait, or send fewer requests.",
+    ContextLengthError: "Shorten the prompt or the history.",
+    ContentFilterError: "The provider's content policy blocked it.",
+    UnavailableError: "Try again later.",
+}
+# Providers agree on neither statuses nor codes, so these are looked for in codes and message.
+_TOO_LONG = (
+    r"context.(length|window|size)|prompt is too long|input is too long|request_too_large"
+    r"|exceeds the maximum number of tokens|range of input length"
+)
+_FILTERED = r"content.(filter|policy|management policy)|moderation_blocked|data_inspection_failed"
+_NO_ACCESS = r"insufficient_quota|invalid_api_key|authentication_error|api key not valid"
+_OUTAGE = r"overloaded|server_error|api_error|unavailable"
+
+
+def describe(
+    payload: Any, who: str, status: int | None, headers: Mapping[str, str], secrets: list[str]
+) -> ServiceError:
+    """The error for a failed reply. `payload` is its body, or the error object of an event."""
+    if isinstance(payload, bytes):
+        try:
+            payload = msgspec.json.decode(payload)
+        except (ValueError, RecursionError):
+            payload = excerpt(payload, secrets)
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    while isinstance(payload, dict) and payload.get("error"):
+        payload = payload["error"]
+    fields = payload if isinstance(payload, dict) else {"message": payload}
+    said = fields.get("message") or fields.get("detail") or payload or "no reason given"
+    message = scrub(str(said), secrets)[:2000]
+    codes = [fields.get(key) for key in ("status_code", "code", "type", "status")]
+    code = status if status and status >= 300 else next((c for c in codes if type(c) is int), None)
+    kind = _classify(code, f"{codes} {message}".lower())
+    request_id = next(
+        filter(None, map(headers.get, ("x-request-id", "request-id", "apim-request-id"))), None
+    )
+    notes = [f"HTTP {status}"] if status and status >= 300 else []
+    notes += [f"request {request_id}"] if request_id else []
+    head = f"{who} failed ({', '.join(notes)})" if notes else f"{who} failed"
+    return kind(
+        f"{head}: {message} {_ADVICE.get(kind, '')}".rstrip(),
+        status=status,
+        request_id=request_id,
+        provider_message=message,
+        retry_after=_retry_after(headers),
+    )
+
+
+def _classify(status: int | None, clues: str) -> type[ServiceError]:
+    if status in (401, 402) or re.search(_NO_ACCESS, clues):
+        return AuthenticationError
+    if status == 429 or "rate_limit_error" in clues:
+        return RateLimitError
+    if status == 413 or re.search(_TOO_LONG, clues):
+        return ContextLengthError
+    if re.search(_FILTERED, clues):
+        return ContentFilterError
+    if status == 403:
+        return AuthenticationError
+    if status is None:
+        if "rate_limit" in clues:
+            return RateLimitError
+        return UnavailableError if re.search(_OUTAGE, clues) else ServiceError
+    return UnavailableError if status == 408 or (status >= 500 and status != 501) else ServiceError
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    try:
+        if milliseconds := headers.get("retry-after-ms"):
+            return max(0.0, float(milliseconds) / 1000)
+        value = headers.get("retry-after", "")
+        if value[:1].isalpha():
+            return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+        return max(0.0, float(value))
+    except ValueError:
+        return None
+
+
+def scrub(text: str, secrets: list[str]) -> str:
+    """Providers and proxies echo keys in their errors."""
+    for secret in secrets:
+        text = text.replace(secret, "[key]")
+    return text
+
+
+def excerpt(body: bytes, secrets: list[str]) -> str:
+    """The start of a body that is not what was expected, on one line."""
+    return " ".join(scrub(body[:4000].decode(errors="replace"), secrets).split())[:300]

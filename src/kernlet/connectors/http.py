@@ -1,0 +1,240 @@
+"""The transport that every connector shares: requests, streams, retries, limits and errors."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from kernlet.connectors import failures, pool
+from kernlet.connectors.sse import EventDecoder
+from kernlet.contents import Chunk, Emit
+from kernlet.errors import (
+    ArgumentError,
+    ConfigurationError,
+    RateLimitError,
+    ServiceError,
+    UnavailableError,
+)
+
+T_co = TypeVar("T_co", covariant=True)
+
+CONNECT_TIMEOUT = 10.0
+MAX_REPLY_BYTES = 128 * 2**20
+MAX_RETRY_WAIT = 60.0
+# A shorter "key" is a placeholder for a local server, and scrubbing it would garble messages.
+_SHORTEST_SECRET = 8
+# What a decoder raises when a reply is not in the shape of its format.
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Decoder(Protocol[T_co]):
+    """Reads one reply, whole or as events. It does no I/O."""
+
+    done: bool
+    """Whether the stream's last event has come."""
+
+    def read_body(self, body: bytes) -> None: ...
+    def read_event(self, data: bytes) -> None: ...
+    def take_chunks(self) -> list[Chunk]: ...
+    def finish(self) -> T_co: ...
+
+
+class _Delivery(Exception):
+    """Carries an error of the stream's reader past the handlers for the network's errors."""
+
+
+class Endpoint:
+    """A provider's base URL with its credentials."""
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        headers: Mapping[str, str],
+        secrets: Iterable[str | None],
+        max_retries: int,
+        timeout: float,
+        authorize: Callable[[], Awaitable[str]] | None = None,
+    ) -> None:
+        """`authorize` gives a fresh bearer token for each attempt."""
+        self._base = _parse(base_url)
+        self.host = self._base.host or ""
+        self.name = str(self._base.with_user(None).with_query(None)).rstrip("/")
+        self._headers = {"Content-Type": "application/json", "User-Agent": "kernlet", **headers}
+        if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
+            raise ConfigurationError("A key or header has a character that HTTP cannot carry.")
+        if self._base.user is not None and (authorize or "Authorization" in self._headers):
+            raise ConfigurationError("Give a key or a password in base_url, but not both.")
+        known = (*secrets, self._base.password, *self._base.query.values())
+        self._secrets = [text for text in known if text and len(text) >= _SHORTEST_SECRET]
+        self._authorize = authorize
+        self._max_retries = max_retries
+        self._timeout = timeout
+        self._urls: dict[str, URL] = {}
+        try:
+            self._options = pool.route(self._base)
+        except (OSError, ValueError) as error:
+            raise ConfigurationError(
+                f"The proxy or CA bundle in the environment cannot be used: {type(error).__name__}."
+            ) from None
+        self._options["allow_redirects"] = False  # a key must not follow one
+        self._options["timeout"] = aiohttp.ClientTimeout(
+            sock_connect=min(CONNECT_TIMEOUT, timeout), sock_read=timeout
+        )
+
+    async def post(
+        self,
+        path: str,
+        body: Mapping[str, Any],
+        decoder: Callable[[], Decoder[T_co]],
+        emit: Emit | None = None,
+    ) -> T_co:
+        """Send JSON and decode the reply. Outages are retried until a chunk has been delivered."""
+        data = encode(body)
+        delivered = False
+
+        async def deliver(chunks: list[Chunk]) -> None:
+            nonlocal delivered
+            if emit and chunks:
+                delivered = True
+                try:
+                    await emit(chunks)
+                except Exception as error:
+                    raise _Delivery(error) from None
+
+        for attempt in itertools.count():
+            try:
+                return await self._attempt(path, data, decoder(), deliver if emit else None)
+            except _Delivery as carrier:
+                failure = carrier.args[0]
+                break
+            except (RateLimitError, UnavailableError) as error:
+                wait = error.retry_after
+                if delivered or attempt >= self._max_retries or (wait or 0) > MAX_RETRY_WAIT:
+                    raise
+            backoff = min(8.0, 0.5 * 2**attempt) * random.uniform(0.75, 1)
+            await asyncio.sleep(backoff if wait is None else wait)
+        raise failure
+
+    async def _attempt(
+        self, path: str, data: bytes, decoder: Decoder[T_co], deliver: Emit | None
+    ) -> T_co:
+        headers, secrets = self._headers, self._secrets
+        if self._authorize:
+            token = await self._authorize()
+            headers, secrets = {**headers, "Authorization": f"Bearer {token}"}, [*secrets, token]
+        session = await pool.session()
+        response = None
+        body = b""
+        # aiohttp's errors hold the request's headers, so none of them is kept as a cause.
+        try:
+            sending = session.post(self._url(path), data=data, headers=headers, **self._options)
+            # aiohttp's read timeout only starts once the server has taken the whole body.
+            large = len(data) > 2**17
+            response = await (asyncio.wait_for(sending, self._timeout) if large else sending)
+            kind = response.headers.get("Content-Type", "")
+            if response.status < 300 and (
+                "event-stream" in kind or (deliver and "json" not in kind and "html" not in kind)
+            ):
+                await self._read_events(response.content, decoder, deliver)
+                return decoder.finish()
+            body = await self._read_body(response.content)
+            if 300 <= response.status < 400:
+                raise failures.Failure(
+                    "It redirects elsewhere. Give the final address as base_url."
+                )
+            if response.status >= 400:
+                raise failures.Failure(body)
+            decoder.read_body(body)
+            return decoder.finish()
+        except failures.Failure as failure:
+            assert response is not None
+            error = failures.describe(
+                failure.payload, self.name, response.status, response.headers, secrets
+            )
+        except failures.CutShort:
+            error = UnavailableError(f"{self.name} ended its reply before it was complete.")
+        except TimeoutError as timeout:
+            connecting = isinstance(timeout, aiohttp.ConnectionTimeoutError)
+            what = "cannot be reached" if connecting else f"sent nothing for {self._timeout:g} s"
+            error = UnavailableError(f"{self.name} {what}: timed out.")
+        except (aiohttp.ClientError, OSError) as problem:
+            said = getattr(problem, "message", None) or problem
+            cause = failures.scrub(str(said) or type(problem).__name__, secrets)
+            what = "cannot be reached" if response is None else "broke off its reply"
+            lasting = isinstance(problem, aiohttp.ClientSSLError)
+            error = (ServiceError if lasting else UnavailableError)(f"{self.name} {what}: {cause}")
+        except _MISSHAPEN as problem:
+            began = f" It began: {failures.excerpt(body, secrets)}" if body else ""
+            cause = failures.scrub(str(problem), secrets)
+            error = ServiceError(f"{self.name} sent a reply that cannot be read ({cause}).{began}")
+        finally:
+            if response is not None:
+                response.release()  # closes the connection unless the reply was read to its end
+        raise error
+
+    async def _read_body(self, content: aiohttp.StreamReader) -> bytes:
+        pieces = []
+        while not content.at_eof():
+            pieces.append(await content.readany())
+            self._check_size(content)
+        return b"".join(pieces)
+
+    async def _read_events(
+        self, content: aiohttp.StreamReader, decoder: Decoder[Any], deliver: Emit | None
+    ) -> None:
+        events = EventDecoder()
+        read_event = decoder.read_event
+        while not decoder.done:
+            piece = await content.readany()
+            self._check_size(content)
+            try:
+                for data in events.feed(piece) if piece else events.finish():
+                    read_event(data)
+            except msgspec.DecodeError:
+                if piece:
+                    raise
+                raise failures.CutShort from None
+            finally:  # what came before an error is delivered however the bytes were cut
+                if deliver:
+                    await deliver(decoder.take_chunks())
+            if not piece:
+                return
+        if not content.is_eof():
+            # The end of the body is usually one packet behind, and lets the connection be reused.
+            with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+                await asyncio.wait_for(content.wait_eof(), 0.25)
+
+    def _check_size(self, content: aiohttp.StreamReader) -> None:
+        if content.total_bytes > MAX_REPLY_BYTES:
+            raise ServiceError(f"{self.name} sent more than {MAX_REPLY_BYTES >> 20} MiB.")
+
+    def _url(self, path: str) -> URL:
+        """`path` is already escaped, and may have a query. The base URL's own query is kept."""
+        if path not in self._urls:
+            tail, _, query = path.partition("?")
+            url = self._base.with_path(self._base.raw_path.rstrip("/") + tail, encoded=True)
+            self._urls[path] = url.with_query(self._base.query).update_query(query or {})
+        return self._urls[path]
+
+
+def encode(value: Any) -> bytes:
+    """JSON for the wire."""
+    try:
+        return msgspec.json.encode(value)
+    except (TypeError, UnicodeEncodeError) as error:
+        raise ArgumentError(f"The request cannot be written as UTF-8 JSON: {error}") from None
+
+
+def _parse(base_url: str) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(base_url.strip())
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise ConfigurationError("base_url must be an http(s) URL, such as http://localhost:8080/v1.")

@@ -1,0 +1,40 @@
+"""Function names that every provider accepts, and the way back to the user's."""
+
+import functools
+import hashlib
+import re
+
+from kernlet.errors import ConfigurationError
+from kernlet.services import Toolset
+
+_LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+@functools.lru_cache(maxsize=4096)
+def wire_name(name: str) -> str:
+    """`Plugin.function` becomes `Plugin-function`. Any other name gets a digest of itself.
+
+    It depends on the name alone, so it is the same in every request, process and release.
+    """
+    plugin, dot, function = name.partition(".")
+    plain = f"{plugin}-{function}" if dot else name
+    if _LEGAL.fullmatch(plain) and not (dot and "-" in plugin):
+        return plain
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "_", plain.replace(".", "_"))[-54:]
+    return f"{'' if re.match('[A-Za-z_]', readable) else '_'}{readable}_{digest}"
+
+
+def user_name(tools: Toolset, name: str) -> str:
+    """The user's name for a name from the wire. An unknown one stays as the model wrote it."""
+    table: dict[str, str] | None = tools.memo.get(user_name)
+    if table is None:
+        table = {}
+        for tool in tools:
+            if table.setdefault(wire_name(tool.name), tool.name) != tool.name:
+                raise ConfigurationError(
+                    f"A model cannot tell '{tool.name}' from '{table[wire_name(tool.name)]}'. "
+                    "Rename one of them."
+                )
+        tools.memo[user_name] = table
+    return table.get(name, name)

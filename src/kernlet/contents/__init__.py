@@ -1,0 +1,41 @@
+"""Plain data: messages, histories, arguments, chunks and results. Nothing here does I/O."""
+
+from kernlet.contents.arguments import KernelArguments
+from kernlet.contents.chunks import CallDelta, Chunk, Emit, FunctionCallBuilder
+from kernlet.contents.history import ChatHistory
+from kernlet.contents.messages import (
+    CallResult,
+    FunctionCall,
+    FunctionOutput,
+    Image,
+    Message,
+    Native,
+    Part,
+    Reasoning,
+    Role,
+)
+from kernlet.contents.results import FinishReason, FunctionResult, Usage
+from kernlet.contents.values import converter, to_text
+
+__all__ = [
+    "CallDelta",
+    "CallResult",
+    "ChatHistory",
+    "Chunk",
+    "Emit",
+    "FinishReason",
+    "FunctionCall",
+    "FunctionCallBuilder",
+    "FunctionOutput",
+    "FunctionResult",
+    "Image",
+    "KernelArguments",
+    "Message",
+    "Native",
+    "Part",
+    "Reasoning",
+    "Role",
+    "Usage",
+    "converter",
+    "to_text",
+]

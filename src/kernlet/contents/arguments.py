@@ -1,0 +1,34 @@
+"""Named values, and the one rule by which names match."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from kernlet.errors import ArgumentError
+
+
+class KernelArguments(dict[str, Any]):
+    """Variables of any type. A positional value that is not a mapping is `input`."""
+
+    def __init__(self, values: Any = None, /, **variables: Any) -> None:
+        if isinstance(values, (dict, Mapping)):
+            super().__init__(values, **variables)
+        elif values is None:
+            super().__init__(variables)
+        elif "input" in variables:
+            raise ArgumentError("'input' was given twice: by position and by name.")
+        else:
+            super().__init__(variables, input=values)
+
+    def copy(self) -> "KernelArguments":
+        return KernelArguments(self)
+
+
+def match_name(name: str, names: Collection[str]) -> str | None:
+    """The one of `names` that `name` means: itself, or else the only one equal but for case."""
+    if name in names:
+        return name
+    folded = name.casefold()
+    found = [other for other in names if isinstance(other, str) and other.casefold() == folded]
+    if len(found) > 1:
+        raise ArgumentError(f"'{name}' could mean {' or '.join(map(repr, found))}.")
+    return found[0] if found else None

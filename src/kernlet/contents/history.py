@@ -1,0 +1,148 @@
+"""A conversation, kept in an order that every provider accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
+
+import msgspec
+
+from kernlet.contents.messages import FunctionCall, FunctionOutput, Message
+from kernlet.errors import ArgumentError, HistoryError
+
+FORMAT_VERSION = 1
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Stored(_Versioned, forbid_unknown_fields=True):
+    messages: list[Message]
+
+
+class ChatHistory(Sequence[Message]):
+    """Messages in order. Each function output stands after its call, in call order."""
+
+    __slots__ = ("_messages", "_pending")
+
+    def __init__(self, system: str | None = None, *, messages: Iterable[Message] = ()) -> None:
+        if not isinstance(system, str | None):
+            raise HistoryError("The system message is a string. Pass a list as `messages=`.")
+        self._messages: list[Message] = [Message("system", (system,))] if system else []
+        # By id, each unanswered call, the index of its message and its rank among those calls.
+        self._pending: dict[str, tuple[FunctionCall, int, int]] = {}
+        for message in messages:
+            self.add(message)
+
+    def add(self, message: Message) -> None:
+        """Append a message. A function output goes to its place, whenever it is added."""
+        if not isinstance(message, Message):
+            raise HistoryError(f"A history holds Messages, not a {type(message).__name__}.")
+        if output := message.output:
+            self._answer(output, message)
+            return
+        if calls := message.calls:
+            opened = {call.id: (call, len(self), rank) for rank, call in enumerate(calls)}
+            if len(opened) < len(calls) or not self._pending.keys().isdisjoint(opened):
+                raise HistoryError(
+                    "Two unanswered calls have one id. `chat` records the model's calls itself, "
+                    "so add only their results."
+                )
+            self._pending.update(opened)
+        self._messages.append(message)
+
+    def add_user_message(self, *content: Any) -> None:
+        """Append what the user said: text, images, or values to write as text."""
+        self.add(Message.of("user", *content))
+
+    def add_assistant_message(self, *content: Any) -> None:
+        self.add(Message.of("assistant", *content))
+
+    def _answer(self, output: FunctionOutput, message: Message) -> None:
+        if output.call_id not in self._pending or len(message.parts) > 1:
+            raise HistoryError(
+                f"No call is waiting for this result of {output.name} (id {output.call_id}). "
+                "Each call has one result, in a message of its own."
+            )
+        _, owner, rank = self._pending[output.call_id]
+        index = owner + 1 + rank
+        for call_id, (_, other_owner, _) in self._pending.items():
+            if call_id == output.call_id:
+                break
+            index -= other_owner == owner
+        del self._pending[output.call_id]
+        self._messages.insert(index, message)
+        if index + 1 < len(self._messages):
+            for call_id, (call, other_owner, other_rank) in self._pending.items():
+                self._pending[call_id] = (call, other_owner + (other_owner > owner), other_rank)
+
+    def _replace(self, old: Message, new: Message, hint: int) -> None:
+        """Swap a message that is at `hint` or after it. This is how the loop records a call."""
+        for index in range(hint, len(self._messages)):
+            if self._messages[index] is old:
+                self._messages[index] = new
+                return
+
+    def _withdraw(self, outputs: Iterable[Message]) -> None:
+        """Take outputs out again, so that their calls are pending."""
+        gone = set(map(id, outputs))
+        kept = ChatHistory(messages=(m for m in self._messages if id(m) not in gone))
+        self._messages, self._pending = kept._messages, kept._pending
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(self._messages)
+
+    @property
+    def pending_calls(self) -> list[FunctionCall]:
+        """Calls that have no result yet. The history cannot be sent until there are none."""
+        return [call for call, _, _ in self._pending.values()]
+
+    def copy(self) -> ChatHistory:
+        """An independent history. Messages never change, so they are shared."""
+        twin = ChatHistory.__new__(ChatHistory)
+        twin._messages, twin._pending = self._messages.copy(), self._pending.copy()
+        return twin
+
+    __copy__ = copy
+
+    def to_json(self) -> str:
+        """Versioned JSON that `from_json` loads back equal."""
+        try:
+            return msgspec.json.encode(_Stored(FORMAT_VERSION, self._messages)).decode()
+        except (TypeError, UnicodeEncodeError) as error:
+            raise HistoryError(f"The history cannot be written as JSON: {error}") from error
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> ChatHistory:
+        try:
+            text = (text if isinstance(text, str) else text.decode()).removeprefix("\ufeff")
+            version = msgspec.json.decode(text, type=_Versioned).version
+            if version != FORMAT_VERSION:
+                raise HistoryError(
+                    f"The history has format version {version}, and this Kernlet reads "
+                    f"version {FORMAT_VERSION}. Upgrade Kernlet."
+                )
+            return cls(messages=msgspec.json.decode(text, type=_Stored).messages)
+        except (msgspec.DecodeError, ArgumentError, UnicodeError, RecursionError) as error:
+            raise HistoryError(f"This is not a saved history: {error}") from error
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        return self._messages[index]
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self._messages)
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ChatHistory) and self._messages == other._messages
+
+    def __repr__(self) -> str:
+        return f"ChatHistory(messages={self._messages!r})"

@@ -1,0 +1,179 @@
+"""Messages and their parts, in no provider's shape. They never change once made."""
+
+from __future__ import annotations
+
+import base64
+import os
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, get_args
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from kernlet.contents.values import to_text
+from kernlet.errors import ArgumentError, suggest
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(12).hex()}"
+
+
+class _Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Image(_Part, frozen=True, tag="image"):
+    """A picture, as an http(s) URL that the provider fetches or as a base64 data URI."""
+
+    url: str
+
+    def __post_init__(self) -> None:
+        head = self.url[:100].lower()
+        if not head.startswith(("http://", "https://")) and not (
+            head.startswith("data:") and ";base64," in head
+        ):
+            raise ArgumentError(
+                f"An image is an http(s) URL or a base64 data URI, not {self.url[:60]!r}. "
+                "For a file, use Image.from_file."
+            )
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Image:
+        """A PNG, JPEG, GIF or WebP picture."""
+        kind = next((kind for mark, kind in _SIGNATURES.items() if data.startswith(mark)), None)
+        if kind is None:
+            raise ArgumentError("The data is not a PNG, JPEG, GIF or WebP image.")
+        return cls(f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Image:
+        with open(path, "rb") as file:
+            return cls.from_bytes(file.read())
+
+    @property
+    def inline(self) -> tuple[str, str] | None:
+        """The media type and the base64 text, unless the picture is behind a URL."""
+        if self.url[:5].lower() != "data:":
+            return None
+        head, _, data = self.url.partition(",")
+        return head[5:].partition(";")[0], data
+
+    def __repr__(self) -> str:
+        return f"Image({self.url[:60] + '…' * (len(self.url) > 60)!r})"
+
+
+class Reasoning(_Part, frozen=True, tag="reasoning"):
+    """What a model thought on the way to its answer. It is for reading, and is not sent back."""
+
+    text: str
+
+
+class Native(_Part, frozen=True, tag="native"):
+    """Data that one provider wants back, such as a signature. Only `origin` is ever sent it."""
+
+    origin: str
+    data: dict[str, Any]
+
+
+class _Invoker(Protocol):
+    async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult: ...
+
+
+class FunctionCall(_Part, frozen=True, tag="call"):
+    """A model's request to run a function, under the user's name for it: `Plugin.function`.
+
+    If the arguments did not parse, `arguments` is empty, and `error` and `raw_arguments` say why.
+    `offered` is false if the request did not offer the function. Neither kind of call ever runs.
+    """
+
+    name: str
+    arguments: dict[str, Any] = {}
+    id: str = msgspec.field(default_factory=new_call_id)
+    error: str | None = None
+    raw_arguments: str | None = None
+    offered: bool = True
+
+    async def invoke(self, kernel: _Invoker, *, context: Any = None) -> CallResult:
+        """Run the call as the loop would. A bad call or a failure is a result for the model."""
+        return await kernel.invoke_call(self, context=context)
+
+
+class FunctionOutput(_Part, frozen=True, tag="output"):
+    """What the model is told about one of its calls."""
+
+    call_id: str
+    name: str
+    text: str
+    failed: bool = False
+
+
+Part = str | Image | Reasoning | Native | FunctionCall | FunctionOutput
+
+
+class Message(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
+    """One turn of a conversation. `Message.of("user", "Look:", image)` is the short way."""
+
+    role: Role
+    parts: tuple[Part, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.role not in ROLES:
+            raise ArgumentError(f"'{self.role}' is not a role.{suggest(str(self.role), ROLES)}")
+        parts: Any = self.parts
+        if type(parts) is not tuple:
+            force_setattr(self, "parts", tuple(parts) if type(parts) is list else (parts,))
+
+    @classmethod
+    def of(cls, role: Role, *content: Any) -> Message:
+        """A message of parts. Any other value is turned into text."""
+        return cls(role, tuple([c if isinstance(c, _Part) else to_text(c) for c in content]))  # type: ignore[misc]
+
+    @property
+    def text(self) -> str:
+        """The visible text: no reasoning, calls or images. Of a tool message, the output."""
+        return "".join(
+            [
+                part.text if isinstance(part, FunctionOutput) else part
+                for part in self.parts
+                if isinstance(part, (str, FunctionOutput))
+            ]
+        )
+
+    @property
+    def reasoning(self) -> str:
+        return "".join([part.text for part in self.parts if type(part) is Reasoning])
+
+    @property
+    def calls(self) -> list[FunctionCall]:
+        return [part for part in self.parts if type(part) is FunctionCall]
+
+    @property
+    def output(self) -> FunctionOutput | None:
+        """The function output that this message carries, if it answers a call."""
+        first = self.parts[0] if self.parts else None
+        return first if type(first) is FunctionOutput else None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class CallResult:
+    """How a call ended. The model is told `text`; `value` and `error` stay with the caller."""
+
+    call: FunctionCall
+    text: str
+    value: Any = None
+    error: Exception | None = None
+
+    def to_message(self) -> Message:
+        output = FunctionOutput(self.call.id, self.call.name, self.text, self.error is not None)
+        return Message("tool", (output,))
+
+    def __str__(self) -> str:
+        return self.text

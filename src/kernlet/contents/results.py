@@ -1,0 +1,77 @@
+"""What a run gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from kernlet.contents.arguments import KernelArguments
+from kernlet.contents.history import ChatHistory
+from kernlet.contents.messages import CallResult, FunctionCall, Message
+from kernlet.contents.values import to_text
+
+T = TypeVar("T")
+
+FinishReason = Literal[
+    "stop", "length", "content_filter", "refusal", "calls", "approval", "round_limit", "filter"
+]
+
+
+class Usage(msgspec.Struct, frozen=True, gc=False):
+    """Tokens as providers report them. Input includes cached ones, and output reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+NO_USAGE = Usage()
+
+
+@dataclass(slots=True)
+class FunctionResult(Generic[T]):
+    """The outcome of a function, a prompt, a pipeline or a chat.
+
+    Attributes:
+        value: What the function returned, or the model's answer.
+        usage: Summed over every model request of the run, nested ones too.
+        finish_reason: Why the model or the loop stopped. `None` if no model gave the result.
+        calls: The calls that are left to the caller.
+        call_results: How each call that the loop ran ended, with its value or exception.
+        choices: Every answer of the last request. The first is the one that counts.
+        history: The whole conversation.
+        variables: A pipeline's variables at its end.
+        metadata: What the provider said about its last reply, such as `id` and `model`.
+    """
+
+    value: T
+    usage: Usage = NO_USAGE
+    finish_reason: FinishReason | None = None
+    calls: list[FunctionCall] = field(default_factory=list)
+    call_results: list[CallResult] = field(default_factory=list, repr=False)
+    choices: Sequence[Message] = field(default=(), repr=False)
+    history: ChatHistory | None = field(default=None, repr=False, compare=False)
+    variables: KernelArguments | None = field(default=None, repr=False)
+    metadata: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def text(self) -> str:
+        """The value as text."""
+        return to_text(self.value)
+
+    def __str__(self) -> str:
+        return self.text

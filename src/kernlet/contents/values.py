@@ -1,0 +1,116 @@
+"""The one encoder from values to text, and the converters that users attach to their types."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from enum import Enum
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernlet.errors import ArgumentError
+
+T = TypeVar("T")
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+# The standard encoder, because msgspec would write NaN as null.
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+def converter(
+    *, parse: Callable[[str], Any], format: Callable[[Any], str] = str
+) -> Callable[[type[T]], type[T]]:
+    """Give a class a text form, used wherever it is an argument or a result, however nested.
+
+    `parse` raises `ValueError` for text that it cannot read. A model sees the type as a string.
+    """
+
+    def attach(cls: type[T]) -> type[T]:
+        def read(value: Any) -> Any:
+            return value if isinstance(value, cls) else parse(to_text(value))
+
+        def core_schema(*_: Any) -> Any:
+            from pydantic_core import core_schema as schemas
+
+            text = schemas.str_schema()
+            return schemas.no_info_plain_validator_function(
+                read,
+                json_schema_input_schema=text,
+                serialization=schemas.plain_serializer_function_ser_schema(
+                    format, return_schema=text
+                ),
+            )
+
+        setattr(cls, "__kernlet_format__", staticmethod(format))  # noqa: B010
+        setattr(cls, "__get_pydantic_core_schema__", classmethod(core_schema))  # noqa: B010
+        return cls
+
+    return attach
+
+
+def to_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON with non-ASCII characters kept.
+
+    A value whose JSON form is a string, such as a date, is that string without the quotes.
+    """
+    if type(value) is str:
+        return value
+    try:
+        plain = to_plain(value)
+        return plain if isinstance(plain, str) else _encode(plain)
+    except (RecursionError, ValueError) as error:
+        cause = "it refers to itself" if isinstance(error, RecursionError) else error
+        raise ArgumentError(
+            f"A {type(value).__name__} cannot be written as text: {cause}"
+        ) from error
+
+
+def to_plain(value: Any) -> Any:
+    """The same value made only of what JSON has."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if kind is list or kind is tuple:
+        return [to_plain(item) for item in value]
+    if kind is dict:
+        return {to_text(key): to_plain(item) for key, item in value.items()}
+    return to_plain(_simplify(value))
+
+
+def _simplify(value: Any) -> Any:
+    """One step from an object towards plain data."""
+    kind = type(value)
+    if format := getattr(kind, "__kernlet_format__", None):
+        return format(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return "".join((value, ""))  # an exact `str`, whatever the subclass overrides
+    if hasattr(kind, "model_dump"):
+        return value.model_dump(by_alias=True)
+    if dataclasses.is_dataclass(kind):
+        return _public({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return sorted(value, key=to_text)
+    if isinstance(value, Sequence | Iterator) and not isinstance(value, bytes | bytearray):
+        return list(value)
+    if hasattr(kind, "tolist"):  # arrays and their scalars
+        return value.tolist()
+    return msgspec.to_builtins(value, enc_hook=_last_resort)
+
+
+def _last_resort(value: Any) -> Any:
+    if getattr(type(value), "__str__") is not object.__str__:  # noqa: B009
+        return str(value)
+    if not callable(value) and (fields := _public(getattr(value, "__dict__", {}))):
+        return to_plain(fields)
+    raise ArgumentError(
+        f"A {type(value).__name__} has no text form. Give it public fields, `__str__` or a "
+        "`kernlet.converter`."
+    )
+
+
+def _public(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if not name.startswith("_")}

@@ -1,0 +1,160 @@
+"""Every error that Kernlet raises, grouped by what the caller does next."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Iterable
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernlet.contents import ChatHistory, Usage
+
+
+class KernelError(Exception):
+    """The root of Kernlet's errors. One that ends a run carries what the run had done."""
+
+    history: ChatHistory | None = None
+    usage: Usage | None = None
+
+
+class KernelWarning(UserWarning):
+    """Something was asked for that cannot be honoured, and the run went on without it."""
+
+
+# Mend the program, the prompt or the input.
+
+
+class ConfigurationError(KernelError):
+    """A kernel, service, function or setting is set up in a way that cannot work."""
+
+
+class NotFoundError(ConfigurationError, KeyError):
+    """No plugin, function or service has that name."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class ArgumentError(KernelError):
+    """A value is missing, unknown, or cannot be converted without loss."""
+
+
+class HistoryError(KernelError):
+    """A history cannot be sent, changed or loaded as it stands."""
+
+
+class TemplateError(KernelError):
+    """A prompt cannot be read or rendered. `line` and `column` count from 1."""
+
+    def __init__(
+        self,
+        problem: str,
+        line: int | None = None,
+        column: int | None = None,
+        path: str | None = None,
+    ) -> None:
+        super().__init__(problem)
+        self.problem, self.line, self.column, self.path = problem, line, column, path
+
+    @classmethod
+    def at(cls, source: str, offset: int, problem: str) -> TemplateError:
+        """The error for a problem at a character offset of `source`."""
+        line_start = source.rfind("\n", 0, offset) + 1
+        return cls(problem, source.count("\n", 0, offset) + 1, offset - line_start + 1)
+
+    def __str__(self) -> str:
+        if self.path:
+            place = ":".join(str(part) for part in (self.path, self.line, self.column) if part)
+        else:
+            named = (("line", self.line), ("column", self.column))
+            place = ", ".join(f"{name} {number}" for name, number in named if number)
+        return f"{place}: {self.problem}" if place else self.problem
+
+
+# Look at the provider: wait, change the request, or use another service.
+
+
+class ServiceError(KernelError):
+    """A service refused a request, or sent a reply that cannot be used."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        request_id: str | None = None,
+        provider_message: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.request_id = request_id
+        self.provider_message = provider_message
+        self.retry_after = retry_after
+
+
+class AuthenticationError(ServiceError):
+    """The key is missing, wrong, out of credit, or not allowed to do this."""
+
+
+class RateLimitError(ServiceError):
+    """Too many requests. `retry_after` has the provider's wait in seconds, if it gave one."""
+
+
+class ContextLengthError(ServiceError):
+    """The request is too long for the model."""
+
+
+class ContentFilterError(ServiceError):
+    """The provider's content policy blocked the prompt or the answer."""
+
+
+class UnavailableError(ServiceError):
+    """The service could not be reached, failed, stalled, or broke off its reply."""
+
+
+# The run stopped early: decide whether to go on from `error.history`.
+
+
+class RunStopped(KernelError):
+    """A run was stopped on purpose. It passes through functions that a model called."""
+
+
+class BudgetExceeded(RunStopped):
+    """A run used up its calls, tokens, time or depth."""
+
+
+# Raised by a function.
+
+
+class FunctionError(KernelError):
+    """Raise this in a function to tell the model what went wrong. No other text reaches it."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists a few. It may be empty."""
+    import difflib
+
+    names = {candidate.casefold(): candidate for candidate in known}
+    if near := difflib.get_close_matches(name[:200].casefold(), names, n=1):
+        return f" Did you mean '{names[near[0]]}'?"
+    if not names:
+        return ""
+    return f" Known: {', '.join(list(names.values())[:10])}{', …' if len(names) > 10 else '.'}"
+
+
+def report(message: str) -> None:
+    """Say that something cannot be honoured."""
+    warnings.warn(message, KernelWarning, stacklevel=2)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ConfigurationError(
+            f"This needs the '{extra}' extra ({error.name} is missing). "
+            f"In Kernlet's folder, run: pip install '.[{extra}]'"
+        ) from None

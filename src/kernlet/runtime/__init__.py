@@ -1,0 +1,1 @@
+"""Tasks, threads and imports: the plumbing that the other layers stand on."""

@@ -1,0 +1,191 @@
+"""How a prompt is run, in no provider's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec.structs import asdict, force_setattr, replace
+
+from kernlet.errors import ConfigurationError, suggest
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class FunctionCallBehavior(msgspec.Struct, frozen=True):
+    """Which functions a model is offered, whether it must call one, and who runs the calls.
+
+    `functions` holds functions, plugins, or their names. `None` is all of the kernel's.
+    """
+
+    choice: Literal["auto", "required", "none"] = "auto"
+    functions: tuple[Any, ...] | None = None
+    auto_invoke: bool = True
+
+    @classmethod
+    def auto(cls, functions: Iterable[Any] | None = None) -> FunctionCallBehavior:
+        """The model may call functions, and the kernel runs them."""
+        return cls("auto", _selection(functions))
+
+    @classmethod
+    def manual(cls, functions: Iterable[Any] | None = None) -> FunctionCallBehavior:
+        """The model may call functions, and the calls are left to the caller."""
+        return cls("auto", _selection(functions), auto_invoke=False)
+
+    @classmethod
+    def require(cls, function: Any, auto_invoke: bool = True) -> FunctionCallBehavior:
+        """The model must begin by calling this function, or one of a list."""
+        return cls("required", _selection(function), auto_invoke)
+
+
+def _selection(functions: Any) -> tuple[Any, ...] | None:
+    if functions is None:
+        return None
+    several = isinstance(functions, Iterable) and not isinstance(functions, str)
+    return tuple(functions) if several else (functions,)
+
+
+_BEHAVIORS = {
+    "auto": FunctionCallBehavior.auto(),
+    "manual": FunctionCallBehavior.manual(),
+    "required": FunctionCallBehavior("required"),
+    "none": FunctionCallBehavior("none"),
+}
+
+
+class Budget(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Limits on one run, with all that is nested in it.
+
+    Attributes:
+        rounds: Replies whose calls are run; 32 unless set. One more request then forbids calls.
+        calls: Calls that models ask for.
+        tokens: Input and output tokens. They are checked before each request.
+        seconds: Wall time.
+    """
+
+    rounds: int | None = None
+    calls: int | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in asdict(self).items():
+            if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
+                raise ConfigurationError(f"A budget's {name} must be 0 or more, not {limit!r}.")
+
+
+class PromptExecutionSettings(
+    msgspec.Struct, frozen=True, kw_only=True, dict=True, repr_omit_defaults=True
+):
+    """Settings for any service. `None` leaves a setting to the prompt's file or the provider.
+
+    Attributes:
+        service_id: Chooses among the kernel's services, as does `model_id`.
+        choices: How many answers to ask for.
+        system_prompt: Sent first if the conversation has no system message.
+        response_format: `"json"` or a JSON Schema. It is sent, but only `output=` validates.
+        parallel_calls: `False` asks the model for one call at a time.
+        cache: Asks the provider to cache the prompt, for a `"short"` or a `"long"` time.
+        extra: Merged into the request's body as it is, for a vendor's own keys.
+    """
+
+    service_id: str | None = None
+    model_id: str | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    stop: Sequence[str] | None = None
+    seed: int | None = None
+    choices: int | None = None
+    logit_bias: dict[int, float] | None = None
+    user: str | None = None
+    system_prompt: str | None = None
+    response_format: str | dict[str, Any] | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    parallel_calls: bool | None = None
+    cache: Literal["short", "long"] | None = None
+    function_call_behavior: FunctionCallBehavior | None = None
+    budget: Budget | None = None
+    extra: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        behavior: Any = self.function_call_behavior
+        if behavior is not None and not isinstance(behavior, FunctionCallBehavior):
+            if not isinstance(behavior, str) or behavior not in _BEHAVIORS:
+                raise ConfigurationError(
+                    f"{behavior!r} is not a function_call_behavior."
+                    + suggest(str(behavior), _BEHAVIORS)
+                )
+            force_setattr(self, "function_call_behavior", _BEHAVIORS[behavior])
+        if self.stop is not None:
+            force_setattr(self, "stop", _selection(self.stop))
+        if self.response_format is not None:
+            force_setattr(self, "response_format", _response_format(self.response_format))
+        if self.budget is not None and not isinstance(self.budget, Budget):
+            force_setattr(self, "budget", _convert("budget", self.budget, Budget))
+
+    @classmethod
+    def of(cls, settings: SettingsLike) -> PromptExecutionSettings:
+        """Settings from a plain dict, with its keys and values checked."""
+        if settings is None:
+            return DEFAULT_SETTINGS
+        if isinstance(settings, PromptExecutionSettings):
+            return settings
+        if not isinstance(settings, Mapping):
+            raise ConfigurationError(f"Settings cannot be a {type(settings).__name__}.")
+        values = dict(settings)
+        for key, value in values.items():
+            if key not in _TYPES:
+                raise ConfigurationError(
+                    f"Unknown setting '{key}'.{suggest(str(key), _TYPES)} "
+                    "A vendor's own keys go in 'extra'."
+                )
+            if key not in ("function_call_behavior", "budget"):  # `__post_init__` reads these
+                values[key] = _convert(key, value, _TYPES[key])
+        return cls(**values)
+
+    def merged(self, other: PromptExecutionSettings) -> PromptExecutionSettings:
+        """These settings with `other`'s on top, key by key, also in `extra` and `budget`."""
+        if other is DEFAULT_SETTINGS or self is DEFAULT_SETTINGS:
+            return other if self is DEFAULT_SETTINGS else self
+        merged = _overlay(self, other)
+        if self.extra and other.extra:
+            merged = replace(merged, extra=self.extra | other.extra)
+        if self.budget and other.budget:
+            merged = replace(merged, budget=_overlay(self.budget, other.budget))
+        return merged
+
+
+def _overlay(base: S, top: S) -> S:
+    return replace(base, **{key: value for key, value in asdict(top).items() if value is not None})
+
+
+def _convert(key: str, value: Any, kind: Any) -> Any:
+    if key == "stop" and isinstance(value, str):
+        return value
+    try:
+        return msgspec.convert(value, kind, strict=False, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise ConfigurationError(f"The setting '{key}' cannot be {value!r}: {error}.") from None
+
+
+def _response_format(value: Any) -> str | dict[str, Any]:
+    """Also read OpenAI's spelling, which prompt files use."""
+    kind = value.get("type") if isinstance(value, dict) else value
+    if kind in ("json", "json_object", "text"):
+        return str(kind).removesuffix("_object")
+    if kind == "json_schema" and isinstance(value, dict):
+        wrapper = value.get("json_schema")
+        value = wrapper.get("schema") if isinstance(wrapper, dict) else None
+    if not isinstance(value, dict):
+        raise ConfigurationError("A response_format is 'text', 'json' or a JSON Schema.")
+    return value
+
+
+SettingsLike = PromptExecutionSettings | Mapping[str, Any] | None
+DEFAULT_SETTINGS = PromptExecutionSettings()
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(PromptExecutionSettings)}
