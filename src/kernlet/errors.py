@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernlet.contents import ChatHistory, Usage
+    from kernlet.contents import ChatHistory, FunctionCall, Usage
 
 
 class KernelError(Exception):
@@ -125,11 +125,33 @@ class BudgetExceeded(RunStopped):
     """A run used up its calls, tokens, time or depth."""
 
 
-# Raised by a function.
+class ApprovalRequired(RunStopped):
+    """A function needs approval where the run cannot pause, and the kernel has no approver."""
+
+    call: FunctionCall
+
+
+class InvocationCancelled(RunStopped):
+    """Raise this in a filter to stop the invocation, and the pipeline or chat that it is in."""
+
+
+class OutputError(KernelError):
+    """The model's answer was not of the type that `output=` asked for, even after repairs."""
+
+
+# A function did not give a result.
 
 
 class FunctionError(KernelError):
     """Raise this in a function to tell the model what went wrong. No other text reaches it."""
+
+
+class ApprovalRefused(FunctionError):
+    """The call was refused, so the function did not run."""
+
+
+class FunctionTimeout(FunctionError, TimeoutError):
+    """The function ran out of time. What it had done by then is unknown."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

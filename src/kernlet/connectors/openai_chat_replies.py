@@ -176,7 +176,7 @@ class _Answer:
         for part in parts:
             if part.get("type") == "thinking":
                 thought = part.get("thinking") or ""
-                pieces = [thought] if type(thought) is str else [p.get("text") for p in thought]
+                pieces = [thought] if isinstance(thought, str) else [p.get("text") for p in thought]
                 self.draft.reasoning("".join(filter(None, pieces)))
             else:
                 self.tags.feed(part.get("text") or "")

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import msgspec
 
-from kernlet.contents.messages import FunctionCall, FunctionOutput, Message
+from kernlet.contents.messages import FunctionCall, Message
 from kernlet.errors import ArgumentError, HistoryError
 
 FORMAT_VERSION = 1
@@ -39,8 +39,8 @@ class ChatHistory(Sequence[Message]):
         """Append a message. A function output goes to its place, whenever it is added."""
         if not isinstance(message, Message):
             raise HistoryError(f"A history holds Messages, not a {type(message).__name__}.")
-        if output := message.output:
-            self._answer(output, message)
+        if message.output:
+            self._answer(message)
             return
         if calls := message.calls:
             opened = {call.id: (call, len(self), rank) for rank, call in enumerate(calls)}
@@ -59,7 +59,10 @@ class ChatHistory(Sequence[Message]):
     def add_assistant_message(self, *content: Any) -> None:
         self.add(Message.of("assistant", *content))
 
-    def _answer(self, output: FunctionOutput, message: Message) -> None:
+    def _answer(self, message: Message) -> int:
+        """Put an output in its place, and return that place."""
+        output = message.output
+        assert output is not None
         if output.call_id not in self._pending or len(message.parts) > 1:
             raise HistoryError(
                 f"No call is waiting for this result of {output.name} (id {output.call_id}). "
@@ -76,6 +79,7 @@ class ChatHistory(Sequence[Message]):
         if index + 1 < len(self._messages):
             for call_id, (call, other_owner, other_rank) in self._pending.items():
                 self._pending[call_id] = (call, other_owner + (other_owner > owner), other_rank)
+        return index
 
     def _replace(self, old: Message, new: Message, hint: int) -> None:
         """Swap a message that is at `hint` or after it. This is how the loop records a call."""

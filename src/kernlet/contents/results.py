@@ -70,7 +70,9 @@ class FunctionResult(Generic[T]):
 
     @property
     def text(self) -> str:
-        """The value as text."""
+        """The value as text. If a run stopped short of its `output`, the last reply's text."""
+        if self.value is None and self.choices:
+            return self.choices[0].text
         return to_text(self.value)
 
     def __str__(self) -> str:

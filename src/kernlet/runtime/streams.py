@@ -140,7 +140,7 @@ class Stream(_Reader[T]):
 
     def __iter__(self) -> Iterator[Chunk]:
         try:
-            while self._chunks or run_sync(self._pump.fill()):
+            while len(self._chunks) > 0 or run_sync(self._pump.fill()):
                 yield self._chunks.popleft()
         finally:
             # The collector may end a generator on any thread, so this one must not wait.

@@ -1,0 +1,3 @@
+from kernlet.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The one function-calling loop: streamed or not, automatic, manual or waiting for approval."""

@@ -1,0 +1,113 @@
+"""Runs one call that a model asked for. Whatever goes wrong becomes something it can be told."""
+
+import copy
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kernlet.contents import CallResult, FunctionCall, KernelArguments, to_text
+from kernlet.errors import (
+    ArgumentError,
+    FunctionError,
+    NotFoundError,
+    RunStopped,
+    suggest,
+)
+from kernlet.filters import Invocation, ModelCall
+from kernlet.filters.chain import no_outcome
+from kernlet.functions import Decision, KernelFunction
+
+logger = logging.getLogger("kernlet")
+
+
+@dataclass(slots=True)
+class CallRunner:
+    """Runs calls among `functions`.
+
+    Attributes:
+        variables: The caller's own, for a function that takes `KernelArguments`.
+        may_pause: Whether a call that needs approval raises `Paused`, or goes to the approver.
+        on_begin: Told just before a call's function is invoked.
+    """
+
+    functions: Mapping[str, KernelFunction]
+    variables: Mapping[str, Any] | None = None
+    may_pause: bool = False
+    on_begin: Callable[[FunctionCall], None] | None = None
+
+    async def run(self, step: ModelCall, decision: Decision | None = None) -> CallResult:
+        asked = step.call
+
+        async def attempt(step: ModelCall) -> None:
+            step.result = await self._attempt(step, asked, decision)
+
+        await step.kernel.filters.run(step, attempt)
+        result = step.result
+        if result is None:
+            if not step.stop:
+                raise no_outcome("result")
+            return _failed(asked, FunctionError("The run was stopped. This call did not run."))
+        if result.call.id != asked.id:  # a filter's cached result, which must answer this call
+            return CallResult(asked, result.text, result.value, result.error)
+        return result
+
+    async def _attempt(
+        self, step: ModelCall, asked: FunctionCall, decision: Decision | None
+    ) -> CallResult:
+        call = step.call
+        function = self.functions.get(call.name) if call.offered else None
+        if decision and not decision.approved:
+            return _failed(call, decision.refusal(call.name))
+        if function is None:
+            hint = suggest(call.name, self.functions.keys() - {call.name})
+            return _failed(call, NotFoundError(f"There is no function '{call.name}'.{hint}"))
+        if call.error:
+            return _failed(call, ArgumentError(f"{call.error} The function did not run."))
+        arguments = KernelArguments(call.arguments)
+        for name, value in arguments.items():
+            if isinstance(value, (dict, list)):  # the function must not change the history
+                arguments[name] = copy.deepcopy(value)
+        invocation = Invocation(
+            step.kernel,
+            function,
+            arguments,
+            context=step.context,
+            call=call,
+            variables=self.variables,
+            nested=True,
+            decision=decision,
+        )
+        if self.on_begin:
+            self.on_begin(asked)
+        try:
+            result = await function.invoke(invocation, pause=self.may_pause)
+        except RunStopped:
+            raise
+        except Exception as error:
+            mistake = isinstance(error, ArgumentError) and not invocation.started
+            if mistake or isinstance(error, FunctionError):
+                return _failed(call, error)
+            logger.error("%s failed", call.name, exc_info=error)
+            return CallResult(call, "Error: the function failed.", error=error)
+        try:
+            text = _sendable(result.text, function.max_result_size)
+        except Exception as error:
+            logger.error("The result of %s has no text form", call.name, exc_info=error)
+            text = "The function ran, but its result cannot be shown."
+            return CallResult(call, text, result.value, error)
+        if invocation.decision and invocation.decision.arguments:
+            changes = to_text(invocation.decision.arguments)
+            text = f"(The approver changed these arguments: {changes})\n{text}"
+        return CallResult(call, text, result.value)
+
+
+def _failed(call: FunctionCall, error: Exception) -> CallResult:
+    return CallResult(call, _sendable(f"Error: {error}", 10_000), error=error)
+
+
+def _sendable(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = f"{text[:limit]}\n[Cut: these are the first {limit} of {len(text)} characters.]"
+    # A lone surrogate, as in an odd file name, would make the history impossible to send.
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,61 @@
+"""One request to a model, through the filters and within the run's budget."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from kernlet.contents import ChatHistory, Emit, FunctionCall, Message, Part, Usage
+from kernlet.filters import ModelRequest
+from kernlet.filters.chain import no_outcome
+from kernlet.filters.taps import Tap
+from kernlet.functions.runs import Run
+from kernlet.services import ChatRequest, Reply
+from kernlet.settings import PromptExecutionSettings
+from kernlet.tokens import estimate_request
+
+
+def opening_messages(history: ChatHistory, settings: PromptExecutionSettings) -> Sequence[Message]:
+    """The history as it stands, under the settings' system prompt if it has none of its own."""
+    messages = history.messages
+    if settings.system_prompt and not any(m.role in ("system", "developer") for m in messages):
+        return (Message("system", (settings.system_prompt,)), *messages)
+    return messages
+
+
+async def ask(step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
+    async def send(step: ModelRequest) -> None:
+        run.check_tokens()
+        step.reply = reply = await step.service.complete(step.request, step.emit)
+        usage = reply.usage
+        if not usage.total_tokens and run.counts_tokens():  # or the budget would never trip
+            estimator = step.kernel.token_estimator
+            usage = Usage(
+                estimate_request(step.request.messages, step.request.tools, estimator),
+                estimate_request([reply.message], (), estimator),
+            )
+        run.spend(usage)
+
+    tap = None
+    if emit is not None:
+        step.emit = tap = Tap(emit, step.round)
+    await step.kernel.filters.run(step, send)
+    reply = step.reply
+    if reply is None:
+        raise no_outcome("reply")
+    if tap and not tap.used:
+        await tap.catch_up(reply.message.text, reply.message.reasoning)
+    if any(not _offered(call, step.request) for call in reply.message.calls):
+        parts = tuple(_marked(part, step.request) for part in reply.message.parts)
+        reply = replace(reply, message=replace(reply.message, parts=parts))
+    return reply
+
+
+def _offered(call: FunctionCall, request: ChatRequest) -> bool:
+    return request.tool_choice != "none" and call.name in request.tools.by_name
+
+
+def _marked(part: Part, request: ChatRequest) -> Part:
+    """The mark stays on the call, so that it holds in manual mode and after a history is saved."""
+    if isinstance(part, FunctionCall) and not _offered(part, request):
+        return replace(part, offered=False)
+    return part

@@ -1,0 +1,5 @@
+"""Filters: `async def f(context, next)` around the steps of a run."""
+
+from kernlet.filters.contexts import Invocation, ModelCall, ModelRequest, Next, Rendering
+
+__all__ = ["Invocation", "ModelCall", "ModelRequest", "Next", "Rendering"]

@@ -1,0 +1,55 @@
+"""A kernel's filters, and how they are run around a step."""
+
+import functools
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from kernlet.errors import ConfigurationError
+from kernlet.filters.contexts import Filter, Invocation, ModelCall, ModelRequest, Next, Rendering
+
+C = TypeVar("C")
+
+_KINDS = (Invocation, Rendering, ModelRequest, ModelCall)
+
+
+class FilterChain:
+    """The first filter added is the outermost."""
+
+    def __init__(self) -> None:
+        self._filters: dict[type, tuple[Filter, ...]] = dict.fromkeys(_KINDS, ())
+
+    def add(self, filter: Filter, on: type | None = None) -> None:
+        kinds = [on] if on else _annotated_kinds(filter)
+        if not kinds or kinds[0] not in _KINDS:
+            raise ConfigurationError(
+                f"Say what the filter {getattr(filter, '__name__', type(filter).__name__)} is for: "
+                "annotate its first parameter as Invocation, Rendering, ModelRequest or ModelCall "
+                "from kernlet.filters, or pass one of them as `on=`."
+            )
+        for kind in kinds:
+            self._filters[kind] += (filter,)
+
+    def run(self, context: C, step: Callable[[C], Awaitable[None]]) -> Awaitable[None]:
+        for filter in reversed(self._filters[type(context)]):
+            step = functools.partial(_through, filter, step)
+        return step(context)
+
+
+async def _through(filter: Filter, next: Next, context: Any) -> None:
+    running = filter(context, next)
+    if not inspect.isawaitable(running):
+        raise ConfigurationError("A filter must be an `async def`.")
+    await running
+
+
+def _annotated_kinds(filter: Filter) -> list[type]:
+    """Read as text, so that a union, or a name imported only for type checking, serves too."""
+    first = next(iter(inspect.signature(filter).parameters.values()), None)
+    names = re.findall(r"\w+", str(first.annotation)) if first else []
+    return [kind for kind in _KINDS if kind.__name__ in names]
+
+
+def no_outcome(field: str) -> ConfigurationError:
+    return ConfigurationError(f"A filter neither awaited next(context) nor set context.{field}.")

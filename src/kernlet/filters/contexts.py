@@ -1,0 +1,98 @@
+"""What a filter sees of each kind of step.
+
+A filter may change the inputs before `await next(context)` and the outcome after it, or set the
+outcome and not call `next` at all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kernlet.contents import (
+    CallResult,
+    ChatHistory,
+    Emit,
+    FunctionCall,
+    FunctionResult,
+    KernelArguments,
+    Message,
+)
+from kernlet.services import ChatRequest, ChatService, Reply
+from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
+
+if TYPE_CHECKING:
+    from kernlet.functions import Decision, KernelFunction
+    from kernlet.kernel import Kernel
+
+Next = Callable[[Any], Awaitable[None]]
+Filter = Callable[[Any, Next], Awaitable[None]]
+
+
+@dataclass(slots=True, repr=False)
+class Invocation:
+    """A function is about to run, whoever asked for it.
+
+    Attributes:
+        arguments: As they were given. They are converted and checked after the filters.
+        context: The caller's `context`.
+        emit: Where chunks go, if the run is streamed.
+        call: The model's call, if a model asked for it.
+        variables: The caller's own, when the arguments are a model's.
+        nested: Whether it is a step of something else: a pipeline, a template or a model's run.
+        decision: The approval that it was given, if any.
+        started: Whether the function itself has begun.
+    """
+
+    kernel: Kernel
+    function: KernelFunction
+    arguments: KernelArguments
+    settings: PromptExecutionSettings = DEFAULT_SETTINGS
+    context: Any = None
+    output: Any = None
+    emit: Emit | None = None
+    call: FunctionCall | None = None
+    variables: Mapping[str, Any] | None = None
+    nested: bool = False
+    decision: Decision | None = None
+    result: FunctionResult[Any] | None = None
+    started: bool = False
+
+
+@dataclass(slots=True, repr=False)
+class Rendering:
+    """A prompt is about to become `messages`. With `result` set, no model is asked."""
+
+    kernel: Kernel
+    function: KernelFunction
+    arguments: KernelArguments
+    context: Any = None
+    messages: list[Message] | None = None
+    result: FunctionResult[Any] | None = None
+
+
+@dataclass(slots=True, repr=False)
+class ModelRequest:
+    """A request is about to go to `service`. `next` returns when the whole reply has come."""
+
+    kernel: Kernel
+    service: ChatService
+    request: ChatRequest
+    round: int = 0
+    context: Any = None
+    emit: Emit | None = None
+    reply: Reply | None = None
+
+
+@dataclass(slots=True, repr=False)
+class ModelCall:
+    """A model asked for a call, good or bad. Set `stop` to end the loop after this round."""
+
+    kernel: Kernel
+    call: FunctionCall
+    history: ChatHistory | None = None
+    round: int = 0
+    context: Any = None
+    result: CallResult | None = None
+    stop: bool = False

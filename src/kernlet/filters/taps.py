@@ -1,0 +1,26 @@
+"""Keeps a stream and its outcome in step when a filter or a service bypasses the stream."""
+
+from kernlet.contents import Chunk, Emit
+
+
+class Tap:
+    """An `emit` that knows whether anything went through it."""
+
+    __slots__ = ("_emit", "_round", "used")
+
+    def __init__(self, emit: Emit, round: int = 0) -> None:
+        self._emit, self._round = emit, round
+        self.used = False
+
+    async def __call__(self, chunks: list[Chunk]) -> None:
+        self.used = True
+        if self._round:
+            for chunk in chunks:
+                chunk.round = self._round
+        await self._emit(chunks)
+
+    async def catch_up(self, text: str, reasoning: str = "") -> None:
+        """Send an outcome that was not streamed."""
+        chunks = [Chunk(reasoning=reasoning)] * bool(reasoning) + [Chunk(text)] * bool(text)
+        if chunks:
+            await self(chunks)

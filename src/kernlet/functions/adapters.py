@@ -1,0 +1,85 @@
+"""All that Kernlet asks of pydantic."""
+
+import contextlib
+import reprlib
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from kernlet.errors import ConfigurationError
+from kernlet.functions.coercion import Mismatch
+
+_CONFIG = ConfigDict(arbitrary_types_allowed=True)
+_building = threading.RLock()
+
+
+class _Schemas(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}  # noqa: RUF012
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}  # a class with no JSON form, which code can pass and a model cannot
+
+    def sort(self, value: dict[str, Any], parent_key: str | None = None) -> dict[str, Any]:
+        return value
+
+
+class Adapter:
+    def __init__(self, annotation: Any) -> None:
+        self._annotation = annotation
+        # Alone, a model would refuse the config and skip a converter that is attached to it.
+        with self._explained(), _plain_typed_dicts():
+            self._adapter = TypeAdapter(tuple[annotation], config=_CONFIG)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (PydanticUserError, NameError, TypeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ConfigurationError(f"{self._annotation} cannot be used: {cause}") from error
+
+    def json_schema(self, mode: Any) -> dict[str, Any]:
+        with self._explained():
+            whole = self._adapter.json_schema(mode=mode, schema_generator=_Schemas)
+        schema: dict[str, Any] = whole["prefixItems"][0]
+        return schema | {"$defs": whole.get("$defs", {})}
+
+    def validate(self, value: Any, closed: bool) -> Any:
+        try:
+            return self._adapter.validate_python((value,), extra="forbid" if closed else None)[0]
+        except ValidationError as error:
+            problems = [
+                str(Mismatch(_explain(detail), detail["loc"][1:])) for detail in error.errors()[:5]
+            ]
+            raise Mismatch("; ".join(problems)) from None
+
+
+def _explain(detail: Any) -> str:
+    if detail["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return "unknown key"
+    said = detail["msg"][0].lower() + detail["msg"][1:]
+    return said if detail["type"] == "missing" else f"{said}, got {reprlib.repr(detail['input'])}"
+
+
+@contextlib.contextmanager
+def _plain_typed_dicts() -> Iterator[None]:
+    """Let `typing.TypedDict` through on Python 3.11.
+
+    Pydantic refuses it there only because it could not find validators on base classes.
+    """
+    if sys.version_info >= (3, 12):
+        yield
+        return
+    from pydantic._internal import _generate_schema as generator
+
+    with _building:
+        before = vars(generator).get("_SUPPORTS_TYPEDDICT")
+        vars(generator)["_SUPPORTS_TYPEDDICT"] = True
+        try:
+            yield
+        finally:
+            vars(generator)["_SUPPORTS_TYPEDDICT"] = before

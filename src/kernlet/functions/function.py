@@ -1,0 +1,210 @@
+"""`KernelFunction`, and the one path by which any function runs."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import dataclasses
+import functools
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+from kernlet.contents import FunctionCall, FunctionResult, KernelArguments
+from kernlet.contents.arguments import match_name
+from kernlet.errors import ApprovalRequired, ConfigurationError, FunctionTimeout, suggest
+from kernlet.filters import Invocation
+from kernlet.filters.chain import no_outcome
+from kernlet.filters.taps import Tap
+from kernlet.functions.approval import Decision, Gate, Paused, Rule
+from kernlet.functions.runs import Run
+from kernlet.functions.signature import Parameter, Signature
+from kernlet.runtime.threads import in_thread
+from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings, SettingsLike
+
+MAX_RESULT_SIZE = 1_000_000
+
+
+class FunctionOptions(TypedDict, total=False):
+    """How any kind of function may be guarded.
+
+    Attributes:
+        approval: Whether a call needs approval: always, or by a predicate on its arguments.
+        timeout: Seconds that it may take.
+        max_result_size: The most characters of its result that a model is sent.
+    """
+
+    approval: Rule
+    timeout: float | None
+    max_result_size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionMetadata:
+    name: str
+    plugin_name: str | None
+    description: str
+    parameters: tuple[Parameter, ...]
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+
+
+class KernelFunction(ABC):
+    """Something that a kernel can invoke: Python code, a prompt, or an operation elsewhere."""
+
+    def __init__(
+        self, name: str, description: str, signature: Signature, **options: Unpack[FunctionOptions]
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigurationError(f"A function needs a name, and {name!r} is not one.")
+        for option in options.keys() - FunctionOptions.__annotations__.keys():
+            hint = suggest(option, FunctionOptions.__annotations__)
+            raise ConfigurationError(f"{name} was given an unknown option '{option}'.{hint}")
+        self.name = self.qualified_name = name
+        self.plugin_name: str | None = None
+        self.description, self.signature = description, signature
+        self.timeout = options.get("timeout")
+        self.max_result_size = options.get("max_result_size", MAX_RESULT_SIZE)
+        rule = options.get("approval", False)
+        self._gate = Gate(rule, signature, name) if rule else None
+
+    @staticmethod
+    def from_method(
+        method: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        inline: bool | None = None,
+        **options: Unpack[FunctionOptions],
+    ) -> KernelFunction:
+        """A function from any callable. What is given here overrides `@kernel_function`."""
+        from kernlet.functions.methods import MethodFunction, marks_of
+
+        given = {"name": name, "description": description, "inline": inline}
+        chosen = {key: value for key, value in given.items() if value is not None}
+        return MethodFunction(method, **{**(marks_of(method) or {}), **chosen, **options})
+
+    @staticmethod
+    def from_prompt(
+        template: Any,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        format: str | None = None,
+        settings: SettingsLike = None,
+        **options: Unpack[FunctionOptions],
+    ) -> KernelFunction:
+        """A function from a prompt's text or a `PromptTemplate`."""
+        from kernlet.prompts.function import PromptFunction
+
+        return PromptFunction.of(template, name, description, format, settings, **options)
+
+    @property
+    @abstractmethod
+    def output_schema(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
+        """Do the work, with arguments that are already converted and approved."""
+
+    @property
+    def metadata(self) -> FunctionMetadata:
+        return FunctionMetadata(
+            self.name,
+            self.plugin_name,
+            self.description,
+            self.signature.parameters,
+            copy.deepcopy(self.signature.schema),
+            copy.deepcopy(self.output_schema),
+        )
+
+    def in_plugin(self, plugin_name: str) -> Self:
+        """A copy that belongs to a plugin."""
+        twin = copy.copy(self)
+        twin.plugin_name, twin.qualified_name = plugin_name, f"{plugin_name}.{self.name}"
+        return twin
+
+    async def invoke_as_step(
+        self,
+        kernel: Any,
+        variables: Mapping[str, Any],
+        positional: Sequence[Any] = (),
+        named: Mapping[str, Any] | None = None,
+        settings: PromptExecutionSettings = DEFAULT_SETTINGS,
+    ) -> FunctionResult[Any]:
+        """Run as a step of a pipeline, or as a call in a template."""
+        arguments = self.signature.gather(self.qualified_name, variables, positional, named)
+        return await self.invoke(Invocation(kernel, self, arguments, settings, nested=True))
+
+    async def invoke(self, step: Invocation, *, pause: bool = False) -> FunctionResult[Any]:
+        """Run the filters, the binder, the approval and the function.
+
+        With `pause`, a need for approval raises `Paused` instead of going to the approver.
+        """
+        tap = None
+        if step.emit is not None:
+            step.emit = tap = Tap(step.emit)
+        async with Run(step.context, step.settings.budget) as run:
+            step.context = run.context
+            step.nested = step.nested or run.parent is not None
+            await step.kernel.filters.run(step, functools.partial(_execute, pause))
+            result = step.result
+            if result is None:
+                raise no_outcome("result")
+            if result.usage != run.usage:
+                result = dataclasses.replace(result, usage=run.usage)
+            if tap and not tap.used:
+                await tap.catch_up(result.text)
+            return result
+
+    def __repr__(self) -> str:
+        return f"<KernelFunction {self.qualified_name}>"
+
+
+async def _execute(pause: bool, step: Invocation) -> None:
+    function = step.function
+    name, values = function.qualified_name, _bind(step)
+    # This is inside the filters, so that the rule sees the very values that the function would.
+    if step.decision is None and function._gate and await function._gate.applies(values):
+        if pause:
+            raise Paused
+        step.decision = await _ask_approver(step, values)
+        values = _bind(step)
+    step.started = True
+    if function.timeout is None:
+        step.result = await function.call(step, values)
+        return
+    try:
+        async with asyncio.timeout(function.timeout) as deadline:
+            step.result = await function.call(step, values)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise FunctionTimeout(
+            f"{name} did not finish in {function.timeout:g} s; outcome unknown."
+        ) from None
+
+
+def _bind(step: Invocation) -> dict[str, Any]:
+    signature, name = step.function.signature, step.function.qualified_name
+    if step.decision and (edits := step.decision.arguments):
+        signature.check_names(edits, name)
+        replaced = {match_name(key, step.arguments) for key in edits}
+        kept = {key: value for key, value in step.arguments.items() if key not in replaced}
+        step.arguments = KernelArguments({**kept, **edits})
+    return signature.bind(step.arguments, name, from_model=step.call is not None)
+
+
+async def _ask_approver(step: Invocation, values: dict[str, Any]) -> Decision:
+    name, approver = step.function.qualified_name, step.kernel.approver
+    call = FunctionCall(name, values, step.call.id) if step.call else FunctionCall(name, values)
+    if approver is None:
+        error = ApprovalRequired(f"{name} needs approval. Give the kernel an `approver`.")
+        error.call = call
+        raise error
+    answer = await in_thread(approver, call, step.context)
+    decision = Decision.of(await answer if inspect.isawaitable(answer) else answer)
+    if not decision.approved:
+        raise decision.refusal(name)
+    return decision

@@ -1,0 +1,163 @@
+"""Plugins: named sets of functions, made from objects, modules and lists."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, TypeVar
+
+from kernlet.contents.arguments import match_name
+from kernlet.errors import ArgumentError, ConfigurationError, NotFoundError, suggest
+from kernlet.functions.function import KernelFunction
+from kernlet.functions.methods import marks_of
+
+T = TypeVar("T")
+
+
+def look_up(name: str, table: Mapping[str, T]) -> T | None:
+    """Prompt files written for .NET say `DayOfWeek`, so in the end underscores are ignored too."""
+    try:
+        key = match_name(name, table)
+    except ArgumentError as error:
+        raise NotFoundError(str(error)) from None
+    if key is not None:
+        return table[key]
+    bare = name.replace("_", "").casefold()
+    found = [value for key, value in table.items() if key.replace("_", "").casefold() == bare]
+    return found[0] if len(found) == 1 else None
+
+
+class KernelPlugin:
+    """A named set of functions, which never changes. Iterating gives the functions."""
+
+    def __init__(self, name: str, functions: Iterable[Any], description: str = "") -> None:
+        """Each of `functions` is a `KernelFunction` or any callable."""
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigurationError(f"A plugin needs a name, and {name!r} is not one.")
+        self.name, self.description = name, description
+        self._functions: dict[str, KernelFunction] = {}
+        for item in functions:
+            function = as_function(item)
+            if function.name in self._functions:
+                raise ConfigurationError(
+                    f"Plugin '{name}' has two functions named '{function.name}'."
+                )
+            self._functions[function.name] = function.in_plugin(name)
+
+    @classmethod
+    def of(cls, source: Any, name: str | None = None) -> KernelPlugin:
+        """A plugin from an object, a module, a function, a list of functions or another plugin.
+
+        An object gives its `@kernel_function` members. So does a module, with those of its
+        classes; if it marks none, it gives the public functions that it defines.
+        """
+        if isinstance(source, KernelPlugin):
+            same = name in (None, source.name)
+            return source if same else cls(name or "", source, source.description)
+        if isinstance(source, KernelFunction) or inspect.isroutine(source):
+            source = [source]
+        if isinstance(source, list | tuple):
+            return cls(name or "functions", source)
+        if isinstance(source, ModuleType):
+            title, functions = source.__name__.rpartition(".")[2], _module_functions(source)
+        else:
+            owner = source if isinstance(source, type) else type(source)
+            title, functions = owner.__name__, _marked_members(source)
+        if not functions:
+            raise ConfigurationError(
+                f"{title} has no functions for a plugin. Mark them with @kernel_function, "
+                "or pass a list of callables."
+            )
+        return cls(name or title, functions, inspect.cleandoc(source.__doc__ or ""))
+
+    def get(self, name: str) -> KernelFunction | None:
+        return look_up(name, self._functions)
+
+    def __getitem__(self, name: str) -> KernelFunction:
+        if (function := self.get(name)) is None:
+            hint = suggest(name, self._functions)
+            raise NotFoundError(f"Plugin '{self.name}' has no function '{name}'.{hint}")
+        return function
+
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def __iter__(self) -> Iterator[KernelFunction]:
+        return iter(self._functions.values())
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __repr__(self) -> str:
+        return f"KernelPlugin({self.name!r}, {list(self._functions)})"
+
+
+def as_function(item: Any) -> KernelFunction:
+    if isinstance(item, KernelFunction):
+        return item
+    if not callable(item):
+        raise ConfigurationError(f"A {type(item).__name__} is not a function.")
+    return KernelFunction.from_method(item)
+
+
+def _marked_members(source: Any) -> list[Any]:
+    """In the order of definition. No property is read, since that would run the user's code."""
+    owner = source if isinstance(source, type) else type(source)
+    members: dict[str, Any] = {}
+    for namespace in (*reversed(owner.__mro__), source):
+        members.update(getattr(namespace, "__dict__", {}))
+    functions = []
+    for key, member in members.items():
+        if isinstance(member, KernelFunction):
+            functions.append(member)
+        elif _could_be_marked(member) and marks_of(member) is not None:
+            if source is owner and inspect.isfunction(member):
+                raise ConfigurationError(f"Pass an instance, {owner.__name__}(), not the class.")
+            functions.append(getattr(source, key))
+    return list(dict.fromkeys(functions))
+
+
+def _could_be_marked(member: Any) -> bool:
+    return isinstance(member, classmethod) or (callable(member) and not isinstance(member, type))
+
+
+def _module_functions(module: ModuleType) -> list[Any]:
+    own = {
+        key: member
+        for key, member in vars(module).items()
+        if getattr(member, "__module__", None) == module.__name__
+        and key in getattr(module, "__all__", [key])
+        and not key.startswith("_")
+    }
+    marked = _marked_members(module)
+    classes = [c for c in own.values() if isinstance(c, type) and _has_marks(c)]
+    for cls in classes:
+        if not any(other is not cls and issubclass(other, cls) for other in classes):
+            marked += _marked_members(_instance(cls, own.values()))
+    return marked or [
+        member
+        for key, member in own.items()
+        if callable(member)
+        and inspect.isfunction(inspect.unwrap(member))
+        and key == member.__name__ != "main"
+    ]
+
+
+def _has_marks(cls: type) -> bool:
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    return any(_could_be_marked(member) and marks_of(member) is not None for member in members)
+
+
+def _instance(cls: type, candidates: Iterable[Any]) -> Any:
+    """The instance that a module has made of its class, or else a new one."""
+    for candidate in candidates:
+        if type(candidate) is cls:
+            return candidate
+    try:
+        inspect.signature(cls).bind()
+    except TypeError:
+        raise ConfigurationError(
+            f"{cls.__name__} needs arguments. Make an instance of it in its module."
+        ) from None
+    return cls()

@@ -1,0 +1,165 @@
+"""The one binder: a function's parameters, their schema, and how values are bound to them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from kernlet.contents import KernelArguments, schemas, to_text
+from kernlet.contents.arguments import match_name
+from kernlet.contents.values import to_plain
+from kernlet.errors import ArgumentError, ConfigurationError, suggest
+from kernlet.functions.coercion import Mismatch
+from kernlet.functions.types import Untyped, ValueType
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One input of a function. `default` is for showing: the function applies its own."""
+
+    name: str
+    type: ValueType = field(default_factory=Untyped, repr=False)
+    description: str = ""
+    required: bool = True
+    default: Any = None
+
+    @property
+    def schema(self) -> Json:
+        schema = dict(self.type.schema)
+        if self.description:
+            schema["description"] = self.description
+        if self.default is not None:
+            try:
+                schema["default"] = to_plain(self.default)
+            except ArgumentError:  # a sentinel, which means nothing to a model
+                return schema
+        return schema
+
+
+class Signature:
+    """A function's parameters.
+
+    Args:
+        rest: The type of values under any other name, for `**kwargs`.
+        hidden: The names of injected parameters, which no value may take.
+        sees_all: Whether the function reads variables that it does not declare.
+    """
+
+    def __init__(
+        self,
+        parameters: Sequence[Parameter],
+        *,
+        rest: ValueType | None = None,
+        hidden: Collection[str] = (),
+        sees_all: bool = False,
+    ) -> None:
+        self.parameters = tuple(parameters)
+        self.by_name = {parameter.name: parameter for parameter in parameters}
+        self.rest, self.sees_all = rest, sees_all
+        self._hidden = hidden
+
+    @cached_property
+    def schema(self) -> Json:
+        definitions: Json = {}
+        properties = {}
+        for parameter in self.parameters:
+            try:
+                own = parameter.schema
+            except ConfigurationError as error:
+                raise ConfigurationError(f"Parameter '{parameter.name}': {error}") from error
+            properties[parameter.name] = schemas.hoist(own, parameter.name, definitions)
+        schema: Json = {"type": "object", "properties": properties}
+        if required := [parameter.name for parameter in self.parameters if parameter.required]:
+            schema["required"] = required
+        if self.rest:
+            others = schemas.hoist(self.rest.schema, "rest", definitions)
+            schema["additionalProperties"] = others or True
+        return schema | {"$defs": definitions} if definitions else schema
+
+    def check_names(self, names: Collection[str], owner: str) -> None:
+        """Refuse a name that no parameter has. It was meant for this function, so it is a slip."""
+        taken: dict[str, str] = {}
+        for name in names:
+            if name in self.by_name:
+                continue
+            known = match_name(name, self.by_name)
+            if known is None and (self.rest is None or name in self._hidden):
+                hint = suggest(name, self.by_name) or " It takes none."
+                raise ArgumentError(f"Unknown argument '{name}' for {owner}.{hint}")
+            if known is not None and (known in names or taken.setdefault(known, name) != name):
+                raise ArgumentError(f"'{known}' of {owner} was given twice, also as '{name}'.")
+
+    def bind(self, values: Mapping[str, Any], owner: str, *, from_model: bool = False) -> Json:
+        """The converted value of each parameter that has one.
+
+        A caller's variables may be meant for other functions too, but a model's may not.
+        """
+        if from_model:
+            self.check_names(values, owner)
+        bound = {}
+        for parameter in self.parameters:
+            name = parameter.name
+            key = name if name in values else self._spelling(name, values)
+            if key is not None:
+                bound[name] = _convert(parameter.type, values[key], name, owner, from_model)
+            elif parameter.required:
+                raise ArgumentError(f"Missing value for parameter '{name}' of {owner}")
+        if self.rest:
+            for key, value in values.items():
+                if key not in self._hidden and match_name(key, self.by_name) is None:
+                    bound[key] = _convert(self.rest, value, key, owner, from_model)
+        return bound
+
+    def _spelling(self, name: str, values: Mapping[str, Any]) -> str | None:
+        key = match_name(name, values)
+        return None if key in self.by_name else key  # that value is another parameter's
+
+    def gather(
+        self,
+        owner: str,
+        variables: Mapping[str, Any],
+        positional: Sequence[Any] = (),
+        named: Mapping[str, Any] | None = None,
+    ) -> KernelArguments:
+        """The arguments for a step of a pipeline or a call in a template.
+
+        It sees the variables too, and an unfilled, required first parameter takes `input`.
+        """
+        arguments = KernelArguments(variables)
+        if positional or named:
+            names = list(self.by_name) or (["input"] if self.sees_all else [])
+            if len(positional) > len(names):
+                raise ArgumentError(
+                    f"{owner} takes {len(names)} values, but was given {len(positional)}."
+                )
+            given = dict(zip(names, positional, strict=False))
+            if named and not self.sees_all:
+                self.check_names(named, owner)
+            for name, value in (named or {}).items():
+                known = match_name(name, self.by_name) or name
+                if known in given:
+                    raise ArgumentError(f"'{known}' of {owner} was given twice.")
+                given[known] = value
+            arguments.update(given)
+        if self.parameters and (first := self.parameters[0]).required:
+            unfilled = self._spelling(first.name, arguments) is None and first.name not in arguments
+            if unfilled and (key := match_name("input", arguments)):
+                arguments[first.name] = arguments[key]
+        return arguments
+
+
+def _convert(kind: ValueType, value: Any, name: str, owner: str, from_model: bool) -> Any:
+    try:
+        # Code may pass any result on as text. From a model, a list for a string is a mistake.
+        if not from_model and type(value) is not str and value is not None and _is_text(kind):
+            value = to_text(value)
+        return kind.convert(value)
+    except (Mismatch, ArgumentError, RecursionError) as problem:
+        cause = "it is nested too deeply" if isinstance(problem, RecursionError) else problem
+        raise ArgumentError(f"Wrong value for parameter '{name}' of {owner}: {cause}") from None
+
+
+def _is_text(kind: ValueType) -> bool:
+    return getattr(kind, "annotation", None) in (str, str | None)

@@ -1,0 +1,131 @@
+"""The type of a parameter or a result: its JSON Schema, and how a value is converted to it."""
+
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
+
+from kernlet.contents import schemas
+from kernlet.contents.values import to_plain
+from kernlet.errors import ConfigurationError
+from kernlet.functions.coercion import Coercion, Mismatch
+
+Json = dict[str, Any]
+
+_SIMPLE: dict[Any, Json] = {
+    str: {"type": "string"},
+    int: {"type": "integer"},
+    float: {"type": "number"},
+    bool: {"type": "boolean"},
+    type(None): {"type": "null"},
+    Any: {},
+    object: {},
+}
+
+
+class ValueType(Protocol):
+    @property
+    def schema(self) -> Json: ...
+
+    def convert(self, value: Any) -> Any:
+        """The value as this type, or `Mismatch`."""
+
+
+class PythonType:
+    """An annotation. Pydantic is slow to import, so it is loaded only when it has work to do."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+
+    @cached_property
+    def _adapter(self) -> Any:
+        from kernlet.functions.adapters import Adapter
+
+        return Adapter(self.annotation)
+
+    def _schema(self, mode: str) -> Json:
+        for annotation, schema in _SIMPLE.items():
+            if self.annotation is annotation:
+                return schema
+        return schemas.tidy(self._adapter.json_schema(mode))
+
+    @cached_property
+    def schema(self) -> Json:
+        return self._schema("validation")
+
+    @cached_property
+    def output_schema(self) -> Json:
+        return self._schema("serialization")
+
+    @cached_property
+    def _coerce(self) -> Coercion:
+        return Coercion(self.schema, floats=True)
+
+    @cached_property
+    def _closed(self) -> bool:
+        """Whether no class in it asks for extra keys. If so they are refused, and not dropped."""
+        subschemas = schemas.subschemas(self.schema)
+        return not any("properties" in s and s.get("additionalProperties") for s in subschemas)
+
+    def convert(self, value: Any) -> Any:
+        annotation = self.annotation
+        if type(value) is annotation or annotation is Any or annotation is object:
+            return value
+        value = self._coerce(value)
+        if type(value) is annotation:
+            return value
+        return self._adapter.validate(value, self._closed)
+
+
+def python_type(annotation: Any) -> PythonType:
+    """A `PythonType` that is shared, so that its validator is built once."""
+    try:
+        return _shared(annotation, repr(annotation))
+    except TypeError:  # `Annotated` may hold something that cannot be hashed
+        return PythonType(annotation)
+
+
+@lru_cache(maxsize=256)
+def _shared(annotation: Any, spelling: str) -> PythonType:
+    """`spelling` tells apart what compares equal, such as `int | str` and `str | int`."""
+    return PythonType(annotation)
+
+
+class SchemaType:
+    """A JSON Schema. Values become plain data. It never fetches a reference."""
+
+    def __init__(self, schema: Json) -> None:
+        self.schema = schema
+        self._coerce = Coercion(schema, floats=False)
+
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator
+        from referencing import Registry
+
+        return Draft202012Validator(self.schema, registry=Registry())
+
+    def convert(self, value: Any) -> Any:
+        from jsonschema.exceptions import best_match
+
+        value = self._coerce(to_plain(value))
+        try:
+            error = best_match(self._validator.iter_errors(value))
+        except RecursionError:
+            raise
+        except Exception as problem:  # a faulty schema fails in many ways
+            raise ConfigurationError(f"A JSON Schema cannot be used: {problem}"[:300]) from problem
+        if error is not None:
+            said = error.message
+            short = said if len(said) < 300 else f"{said[:100]} … {said[-200:]}"
+            raise Mismatch(short, tuple(error.absolute_path))
+        return value
+
+
+class Untyped:
+    """A prompt's variable with no schema. Code may pass anything, and a model is asked for text."""
+
+    @property
+    def schema(self) -> Json:
+        return _SIMPLE[str]
+
+    def convert(self, value: Any) -> Any:
+        return value

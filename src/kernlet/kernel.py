@@ -1,0 +1,302 @@
+"""The kernel: it holds services, plugins and filters, and is the way in to all that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from kernlet.calling.calls import CallRunner
+from kernlet.calling.loop import Conversation, Decisions
+from kernlet.calling.pipeline import run_pipeline
+from kernlet.contents import (
+    CallResult,
+    ChatHistory,
+    Emit,
+    FunctionCall,
+    FunctionResult,
+    KernelArguments,
+)
+from kernlet.errors import HistoryError
+from kernlet.filters import Invocation, ModelCall
+from kernlet.filters.chain import FilterChain
+from kernlet.filters.contexts import Filter
+from kernlet.functions import Approver, KernelFunction, KernelPlugin, KernelPluginCollection
+from kernlet.functions.runs import current_run
+from kernlet.prompts.function import inline_prompt
+from kernlet.registry import ServiceRegistry
+from kernlet.runtime.streams import Stream
+from kernlet.services import Service
+from kernlet.settings import PromptExecutionSettings, SettingsLike
+from kernlet.templates import PromptTemplate
+from kernlet.tokens import TokenEstimator, estimate_tokens
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+    from typing_extensions import TypeVar as DefaultedTypeVar
+
+    T = DefaultedTypeVar("T", default=Any)
+
+S = TypeVar("S")
+
+ServiceLike = Service | str
+FunctionLike = KernelFunction | str | Callable[..., Any]
+Arguments = Mapping[str, Any] | str | None
+Prompt = str | PromptTemplate
+
+
+class Kernel:
+    """One kernel serves any number of runs at once, on any number of event loops.
+
+    Args:
+        services: A service or a model string such as `"openai:gpt-4o"`, a list of them, or a
+            dict of them by id. The first of each kind is the default.
+        approver: Decides on calls that need approval where the run cannot pause.
+        token_estimator: Counts a text's tokens, wherever they have to be estimated.
+    """
+
+    def __init__(
+        self,
+        services: ServiceLike | Iterable[ServiceLike] | Mapping[str, ServiceLike] | None = None,
+        *,
+        plugins: Iterable[Any] = (),
+        filters: Iterable[Filter] = (),
+        approver: Approver | None = None,
+        token_estimator: TokenEstimator = estimate_tokens,
+    ) -> None:
+        self.services = ServiceRegistry()
+        self.plugins = KernelPluginCollection()
+        self.filters = FilterChain()
+        self.approver = approver
+        self.token_estimator = token_estimator
+        if isinstance(services, Mapping):
+            for id, service in services.items():
+                self.add_service(service, id)
+        elif isinstance(services, Iterable) and not isinstance(services, str):
+            for service in services:
+                self.add_service(service)
+        elif services is not None:
+            self.add_service(services)
+        for plugin in plugins:
+            self.add_plugin(plugin)
+        for filter in filters:
+            self.add_filter(filter)
+
+    @staticmethod
+    def builder() -> KernelBuilder:
+        return KernelBuilder()
+
+    def add_service(self, service: ServiceLike, id: str | None = None) -> Service:
+        """Add a service. Settings can choose it by `id`, or by its model id."""
+        if isinstance(service, str):
+            from kernlet.connectors.models import service_from_string
+
+            service = service_from_string(service)
+        self.services.add(service, id)
+        return service
+
+    def add_plugin(self, source: Any, name: str | None = None) -> KernelPlugin:
+        """Add an object, a module, a list of callables or a `KernelPlugin`."""
+        plugin = KernelPlugin.of(source, name)
+        self.plugins.add(plugin)
+        return plugin
+
+    def add_filter(self, filter: Filter, *, on: type | None = None) -> Filter:
+        """Add `async def filter(context, next)`, inside those added before. Also a decorator.
+
+        The annotation of `context`, or `on`, says which steps it wraps: see `kernlet.filters`.
+        """
+        self.filters.add(filter, on)
+        return filter
+
+    def get_function(self, plugin: str, name: str) -> KernelFunction:
+        return self.plugins[plugin][name]
+
+    def get_service(self, kind: TypeForm[S], id: str | None = None) -> S:
+        """The default service of a kind, or the one with this id or model id."""
+        service: S = self.services.get(kind, id)
+        return service
+
+    async def invoke(
+        self,
+        function: FunctionLike,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        output: TypeForm[T] | None = None,
+        context: Any = None,
+        **variables: Any,
+    ) -> FunctionResult[T]:
+        """Run a function, given as an object or as `"Plugin.name"`.
+
+        `arguments` may hold variables that the function does not take, but keywords may not.
+        `output` asks for a value of that type. `context` reaches filters and `FunctionContext`.
+        """
+        step = self._step(function, arguments, variables, settings, output, context)
+        return await step.function.invoke(step)
+
+    def invoke_stream(
+        self,
+        function: FunctionLike,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        output: TypeForm[T] | None = None,
+        context: Any = None,
+        **variables: Any,
+    ) -> Stream[T]:
+        """`invoke`, as a stream."""
+        return _streamed(self._step(function, arguments, variables, settings, output, context))
+
+    async def invoke_prompt(
+        self,
+        template: Prompt,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        output: TypeForm[T] | None = None,
+        context: Any = None,
+        **variables: Any,
+    ) -> FunctionResult[T]:
+        """Render a template and ask a model. Users' text belongs in the variables."""
+        step = self._step(inline_prompt(template), arguments, variables, settings, output, context)
+        return await step.function.invoke(step)
+
+    def invoke_prompt_stream(
+        self,
+        template: Prompt,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        output: TypeForm[T] | None = None,
+        context: Any = None,
+        **variables: Any,
+    ) -> Stream[T]:
+        """`invoke_prompt`, as a stream."""
+        function = inline_prompt(template)
+        return _streamed(self._step(function, arguments, variables, settings, output, context))
+
+    async def run(
+        self,
+        arguments: Any,
+        *functions: FunctionLike,
+        settings: SettingsLike = None,
+        context: Any = None,
+    ) -> FunctionResult[Any]:
+        """Run a pipeline. Each result is the next `input`, and `KernelArguments` set variables."""
+        steps = [self.plugins.resolve(function) for function in functions]
+        chosen = PromptExecutionSettings.of(settings)
+        return await run_pipeline(self, KernelArguments(arguments), steps, chosen, context)
+
+    async def chat(
+        self,
+        history: ChatHistory,
+        settings: SettingsLike = None,
+        *,
+        output: TypeForm[T] | None = None,
+        context: Any = None,
+        decisions: Decisions | None = None,
+    ) -> FunctionResult[T]:
+        """Continue a conversation, and append all that is said to `history`.
+
+        `decisions` settles, by call id, the calls that wait for approval.
+        """
+        return await self._conversation(history, settings, output, context, None).run(decisions)
+
+    def chat_stream(
+        self,
+        history: ChatHistory,
+        settings: SettingsLike = None,
+        *,
+        output: TypeForm[T] | None = None,
+        context: Any = None,
+        decisions: Decisions | None = None,
+    ) -> Stream[T]:
+        """`chat`, as a stream."""
+
+        async def converse(emit: Emit) -> FunctionResult[T]:
+            return await self._conversation(history, settings, output, context, emit).run(decisions)
+
+        return Stream(converse)
+
+    async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult:
+        """What `call.invoke(kernel)` does."""
+        runner = CallRunner(self.plugins.functions)
+        return await runner.run(ModelCall(self, call, context=context))
+
+    def _step(
+        self,
+        function: FunctionLike,
+        arguments: Arguments,
+        variables: dict[str, Any],
+        settings: SettingsLike,
+        output: Any,
+        context: Any,
+    ) -> Invocation:
+        function = self.plugins.resolve(function)
+        if variables and not function.signature.sees_all:
+            function.signature.check_names(variables, function.qualified_name)
+        values = KernelArguments(arguments, **variables)
+        chosen = PromptExecutionSettings.of(settings)
+        return Invocation(self, function, values, chosen, context, output)
+
+    def _conversation(
+        self,
+        history: ChatHistory,
+        settings: SettingsLike,
+        output: Any,
+        context: Any,
+        emit: Emit | None,
+    ) -> Conversation:
+        if not isinstance(history, ChatHistory):
+            raise HistoryError(
+                f"`chat` takes a ChatHistory, not a {type(history).__name__}. "
+                "For a single question, use `invoke_prompt`."
+            )
+        chosen = PromptExecutionSettings.of(settings)
+        return Conversation(
+            self,
+            self.services.for_chat(chosen),
+            history,
+            chosen,
+            output=output,
+            context=context,
+            emit=emit,
+            may_pause=current_run() is None,
+        )
+
+
+def _streamed(step: Invocation) -> Stream[Any]:
+    async def invoke(emit: Emit) -> FunctionResult[Any]:
+        step.emit = emit
+        return await step.function.invoke(step)
+
+    return Stream(invoke)
+
+
+class KernelBuilder:
+    """Collects services, plugins and filters. Each `build` makes a new kernel."""
+
+    def __init__(self) -> None:
+        self._steps: list[Callable[[Kernel], object]] = []
+
+    def with_service(self, service: ServiceLike, id: str | None = None) -> Self:
+        self._steps.append(lambda kernel: kernel.add_service(service, id))
+        return self
+
+    def with_plugin(self, source: Any, name: str | None = None) -> Self:
+        self._steps.append(lambda kernel: kernel.add_plugin(source, name))
+        return self
+
+    def with_filter(self, filter: Filter, *, on: type | None = None) -> Self:
+        self._steps.append(lambda kernel: kernel.add_filter(filter, on=on))
+        return self
+
+    def build(self) -> Kernel:
+        kernel = Kernel()
+        for step in self._steps:
+            step(kernel)
+        return kernel

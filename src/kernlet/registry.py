@@ -1,0 +1,69 @@
+"""A kernel's services, and how one is chosen."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kernlet.errors import ConfigurationError, NotFoundError, suggest
+from kernlet.services import ChatService, EmbeddingService, ImageService, Service, TextService
+from kernlet.settings import PromptExecutionSettings
+
+_METHODS: dict[Any, str] = {
+    ChatService: "complete",
+    TextService: "generate",
+    EmbeddingService: "embed",
+    ImageService: "create_image",
+}
+
+
+class ServiceRegistry:
+    """The first service of a kind is that kind's default."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[str | None, Service]] = []
+
+    def add(self, service: Service, id: str | None = None) -> None:
+        if not any(hasattr(service, method) for method in _METHODS.values()):
+            raise ConfigurationError(
+                f"A {type(service).__name__} is not a service: it has none of the methods "
+                f"{', '.join(_METHODS.values())}. Plugins go in `plugins=`."
+            )
+        if not isinstance(getattr(service, "model_id", None), str):
+            raise ConfigurationError(f"{type(service).__name__} needs a `model_id`.")
+        if id is not None and any(id == other for other, _ in self._entries):
+            raise ConfigurationError(f"There is already a service with the id '{id}'.")
+        self._entries.append((id, service))
+
+    def _of(self, kind: Any) -> list[tuple[str | None, Service]]:
+        if kind not in _METHODS:
+            names = ", ".join(known.__name__ for known in _METHODS)
+            raise ConfigurationError(f"{kind!r} is not a kind of service. The kinds are {names}.")
+        return [entry for entry in self._entries if hasattr(entry[1], _METHODS[kind])]
+
+    def find(self, kind: Any, id: str | None = None) -> Any:
+        """The service with this id, or else with this model id."""
+        entries = self._of(kind)
+        if id is not None:
+            entries = [e for e in entries if e[0] == id] or [
+                e for e in entries if e[1].model_id == id
+            ]
+        return entries[0][1] if entries else None
+
+    def get(self, kind: Any, id: str | None = None) -> Any:
+        if (service := self.find(kind, id)) is not None:
+            return service
+        names = [name for own, entry in self._of(kind) for name in (own, entry.model_id) if name]
+        if not names:
+            raise NotFoundError(
+                f"The kernel has no {kind.__name__}. Give it one, as in Kernel('openai:gpt-4o')."
+            )
+        raise NotFoundError(f"There is no {kind.__name__} '{id}'.{suggest(id or '', names)}")
+
+    def for_chat(self, settings: PromptExecutionSettings) -> ChatService:
+        service: ChatService = self.get(ChatService, settings.service_id or settings.model_id)
+        return service
+
+    def __iter__(self) -> Iterator[Service]:
+        return (service for _, service in self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
