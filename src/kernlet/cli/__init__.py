@@ -1,0 +1,51 @@
+"""The `kernlet` command."""
+
+import importlib
+import logging
+import os
+import sys
+import warnings
+
+import click
+
+from kernlet.cli.terminal import note
+from kernlet.errors import KernelError
+
+_COMMANDS = ("ask", "chat")
+
+
+class _Commands(click.Group):
+    """Each command is the function of that name in the module of that name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
+        )
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="kernlet")
+def kernlet() -> None:
+    """Join language models to ordinary code. Set KERNLET_DEBUG=1 to see tracebacks."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    if os.environ.get("KERNLET_DEBUG"):
+        logging.basicConfig(level=logging.INFO)
+        kernlet(prog_name="kernlet")
+    logging.getLogger("kernlet").addHandler(logging.NullHandler())  # failures show with their calls
+    warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}", "yellow")
+    try:
+        kernlet(prog_name="kernlet")
+    except Exception as error:
+        kind = "" if isinstance(error, KernelError) else f"{type(error).__name__}: "
+        note(f"Error: {kind}{error}", "red", limit=2000)
+        sys.exit(1)

@@ -1,0 +1,104 @@
+"""Shows a run: the answer on standard output, and all else on standard error."""
+
+import re
+import sys
+from typing import Any
+
+import click
+
+from kernlet import (
+    CallResult,
+    ChatHistory,
+    FunctionCall,
+    FunctionResult,
+    Kernel,
+    KernelError,
+    Stream,
+)
+from kernlet.contents import to_text
+
+# A model's text must not move the cursor, retitle the window or reorder what is shown.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ENDINGS = {
+    "length": "The answer was cut off at the token limit.",
+    "content_filter": "The provider's content filter stopped the answer.",
+    "refusal": "The model refused.",
+    "round_limit": "The model used up its rounds of function calls.",
+}
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def note(text: str, color: str | None = None, limit: int = 300) -> None:
+    """One line on standard error."""
+    line = printable(" ".join(text[: limit + 1].split())) + "…" * (len(text) > limit)
+    click.secho(line, err=True, fg=color, dim=color is None)
+
+
+def describe(call: FunctionCall) -> str:
+    values = (
+        f"{k}={v!r}" if isinstance(v, str) else f"{k}={to_text(v)}"
+        for k, v in call.arguments.items()
+    )
+    return f"{call.name}({call.raw_arguments or ', '.join(values)})"
+
+
+def _describe_result(result: CallResult) -> str:
+    error = result.error
+    if error is None or isinstance(error, KernelError):
+        return result.text if error is None else f"Error: {error}"
+    return f"{type(error).__name__}: {error}"
+
+
+def show(stream: Stream[Any], *, answer: bool = True) -> FunctionResult[Any]:
+    """Read a stream to its end. With `answer` off, only calls and results are shown."""
+    terminal, line_open = sys.stdout.isatty(), False
+    try:
+        with stream:
+            for chunk in stream:
+                if chunk.text and answer:
+                    print(printable(chunk.text) if terminal else chunk.text, end="", flush=True)
+                    line_open = not chunk.text.endswith("\n")
+                elif chunk.call:
+                    print(end="\n" * line_open, flush=True)
+                    line_open = False
+                    note(f"→ {describe(chunk.call)}")
+                elif result := chunk.result:
+                    said = _describe_result(result)
+                    note(f"← {result.call.name}: {said}", "yellow" if result.error else None)
+    finally:
+        print(end="\n" * line_open, flush=True)
+    if ending := _ENDINGS.get(stream.result.finish_reason or ""):
+        note(ending, "yellow")
+    return stream.result
+
+
+def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> FunctionResult[Any]:
+    """One turn of a chat, with all of the kernel's functions on offer."""
+    return show(kernel.chat_stream(history, {"function_call_behavior": "auto"}), answer=answer)
+
+
+def as_json(result: FunctionResult[Any]) -> dict[str, Any]:
+    calls = [
+        {"name": r.call.name, "arguments": r.call.arguments}
+        | ({"error": _describe_result(r)} if r.error else {"result": r.text})
+        for r in result.call_results
+    ]
+    return {
+        "text": result.text,
+        "calls": calls,
+        "finish_reason": result.finish_reason,
+        "usage": result.usage,
+    }
+
+
+def piped_text() -> str:
+    """Standard input, unless it is a terminal."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise click.ClickException(f"Standard input is not UTF-8 text: {error}") from None
