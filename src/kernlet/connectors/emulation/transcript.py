@@ -1,0 +1,44 @@
+"""A conversation with calls in it, retold for a model that knows only plain messages."""
+
+from collections.abc import Sequence
+
+from kernlet.contents import FunctionCall, FunctionOutput, Image, Message, Role, to_text
+
+
+def has_calls(messages: Sequence[Message]) -> bool:
+    return any(message.output or message.calls for message in messages)
+
+
+def retell(messages: Sequence[Message]) -> list[Message]:
+    """Each call and its result become text on the user's side.
+
+    No assistant turn shows a call, so the model has none to imitate in its answer. Neighbours of
+    one role are joined, since many chat templates insist that roles alternate.
+    """
+    calls: dict[str, FunctionCall] = {}
+    plain: list[Message] = []
+    for message in messages:
+        calls |= {call.id: call for call in message.calls}
+        if output := message.output:
+            message = Message("user", (_result(output, calls.get(output.call_id)),))
+        elif message.calls:
+            if not message.text:
+                continue
+            message = Message(message.role, (message.text,))
+        add(plain, message)
+    return plain
+
+
+def add(messages: list[Message], message: Message) -> None:
+    """Append a message, as part of the last one if that has the same role."""
+    role: Role = "user" if message.role == "tool" else message.role
+    if messages and messages[-1].role == role:
+        before = [part for part in messages.pop().parts if isinstance(part, str | Image)]
+        message = Message(role, (*before, "\n\n", *message.parts))
+    messages.append(message if message.role == role else Message(role, message.parts))
+
+
+def _result(output: FunctionOutput, call: FunctionCall | None) -> str:
+    arguments = "" if call is None else call.raw_arguments or to_text(call.arguments)
+    outcome = "failed" if output.failed else "returned"
+    return f"The function call {output.name}({arguments}) {outcome}:\n{output.text}"

@@ -1,0 +1,149 @@
+"""A loaded model: the requests that llama.cpp's server takes, over the shared HTTP transport."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernlet.connectors.emulation.guided import Likelihood
+from kernlet.connectors.http import Decoder, Endpoint, encode
+from kernlet.connectors.local.process import Worker
+from kernlet.connectors.local.protocol import MAIN_SLOT, SCORING_SLOTS, Order, Ready
+from kernlet.connectors.openai_chat_replies import ChatDecoder
+from kernlet.contents import Chunk, Emit
+from kernlet.services import Reply
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# Below this size a model cannot follow a function manual, and seldom knows when to stop.
+TINY_PARAMETERS = 1_000_000_000
+_TINY_MAX_TOKENS, _USUAL_MAX_TOKENS = 512, 4096
+_STALL_SECONDS = 3600  # a request is silent while it waits for others
+_WORD_JOINER = "\u2060"
+# Some templates mark roles with text of this shape that is no token of its own.
+_ROLE_MARK = r"<\|\w+\|>"
+
+
+class _Loopback(Endpoint):
+    def __init__(self, ready: Ready, name: str) -> None:
+        super().__init__(
+            f"{ready.address}/v1",
+            headers={"Authorization": f"Bearer {ready.key}"},
+            secrets=[ready.key],
+            max_retries=1,  # for a kept connection that the server has just closed
+            timeout=_STALL_SECONDS,
+        )
+        self.name = name
+        self._options.pop("proxy", None)  # it would get the key, and cannot reach this port
+
+
+class Model:
+    """A model that is being served. It is also the `Guide` of the likelihood method."""
+
+    def __init__(self, ready: Ready, name: str) -> None:
+        self.ready = ready
+        self.tiny = ready.parameters < TINY_PARAMETERS
+        self._endpoint = _Loopback(ready, name)
+        marks = "|".join([*map(re.escape, ready.special_tokens), _ROLE_MARK])
+        self._special = re.compile(f"(?={marks}).", re.DOTALL)
+
+    def defuse(self, value: Any) -> Any:
+        """JSON data in which no text is a special token, which could end a turn and open another.
+
+        llama.cpp looks for those in the whole rendered prompt, so each gets an invisible
+        character after its first.
+        """
+
+        def walk(item: Any) -> Any:
+            if isinstance(item, dict):
+                return {walk(key): walk(inner) for key, inner in item.items()}
+            if isinstance(item, list):
+                return [walk(inner) for inner in item]
+            return self._special.sub(rf"\g<0>{_WORD_JOINER}", item) if type(item) is str else item
+
+        return walk(msgspec.json.decode(encode(value)))
+
+    async def post(
+        self, path: str, body: Json, decoder: Callable[[], Decoder[T]], emit: Emit | None = None
+    ) -> T:
+        """Run one request. Cancelling it closes the connection, which stops the generation."""
+        limit = _TINY_MAX_TOKENS if self.tiny else _USUAL_MAX_TOKENS
+        body = {"id_slot": MAIN_SLOT, "max_tokens": limit} | body
+        return await self._endpoint.post(path, body, decoder, emit)
+
+    async def write(self, prompt: str, grammar: str, max_tokens: int) -> Reply:
+        return await self.post(
+            "/completions", self._guided(prompt, grammar) | {"max_tokens": max_tokens}, ChatDecoder
+        )
+
+    async def score(self, prompts: Sequence[str], text: str) -> list[Likelihood]:
+        # The server gives no probabilities for a prompt, so the model is made to write the text.
+        forced = f"start: {encode(self.defuse(text)).decode()}"
+        waiting = iter(enumerate(prompts))
+        scores: dict[int, Likelihood] = {}
+
+        async def work(slot: int) -> None:
+            for index, prompt in waiting:
+                body = self._guided(prompt, forced) | {"n_probs": 1, "id_slot": slot}
+                scores[index] = await self.post("/completions", body, _ScoreDecoder)
+
+        lanes = [asyncio.ensure_future(work(slot)) for slot in SCORING_SLOTS]
+        try:
+            await asyncio.gather(*lanes)
+        finally:
+            for lane in lanes:
+                lane.cancel()
+        return [scores[index] for index in range(len(prompts))]
+
+    def _guided(self, prompt: str, grammar: str) -> Json:
+        grammar = f"%llguidance {{}}\n{grammar}"
+        return {"prompt": self.defuse(prompt), "grammar": grammar, "temperature": 0}
+
+
+class _ScoreDecoder:
+    done = False
+
+    def read_body(self, body: bytes) -> None:
+        reply = ChatDecoder()
+        reply.read_body(body)
+        tokens = msgspec.json.decode(body)["choices"][0]["logprobs"]["content"]
+        # The last token is the end of the text, which has no bytes.
+        logprobs = [token["logprob"] for token in tokens if token["bytes"]]
+        self._score = Likelihood(logprobs, reply.finish().usage)
+
+    def read_event(self, data: bytes) -> None:
+        raise ValueError("it is a stream")
+
+    def take_chunks(self) -> list[Chunk]:
+        return []
+
+    def finish(self) -> Likelihood:
+        return self._score
+
+
+class Engine:
+    """Loads a model when it is first needed, and again if its process has ended."""
+
+    def __init__(self, order: Order, name: str) -> None:
+        self._order, self._name = order, name
+        self._lock = threading.Lock()
+        self._worker: Worker | None = None
+        self._model: Model | None = None
+
+    async def model(self) -> Model:
+        with self._lock:
+            if self._worker is None or not self._worker.alive:
+                self._worker = Worker(self._order)
+            worker = self._worker
+        ready = await worker.ready()
+        if self._model is None or self._model.ready is not ready:
+            self._model = Model(ready, self._name)
+        return self._model
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()

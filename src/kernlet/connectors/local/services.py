@@ -1,0 +1,186 @@
+"""The chat and text services over a local model."""
+
+import os
+from typing import Literal, TypedDict, Unpack, get_args
+
+from msgspec.structs import replace
+
+from kernlet.connectors.base import Reporter
+from kernlet.connectors.emulation import EmulatedFunctionCalling
+from kernlet.connectors.emulation.guided import Guide
+from kernlet.connectors.local.engine import Engine, Json
+from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
+from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
+from kernlet.connectors.openai_chat import ChatCodec
+from kernlet.contents import Emit, Image
+from kernlet.errors import ArgumentError, ConfigurationError, suggest
+from kernlet.services import ChatRequest, Reply
+from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
+
+FunctionCalling = Literal["auto", "native", "manual", "likelihood"]
+
+_MOST_CHOICES = 1 + len(SCORING_SLOTS)
+
+
+class Options(TypedDict, total=False):
+    """How a model is run.
+
+    Attributes:
+        context_length: Tokens of prompt and reply together. The model's own, up to 8192.
+        threads: One for each physical core unless set.
+        gpu_layers: Layers on the GPU, if xllamacpp was built for one. As many as fit unless set.
+    """
+
+    context_length: int
+    threads: int
+    gpu_layers: int
+
+
+class _Direct:
+    """Requests as llama.cpp takes them, with nothing emulated."""
+
+    def __init__(self, model_id: str, order: Order) -> None:
+        self.model_id = model_id
+        name = f"local:{model_id}"
+        self.engine = Engine(order, name)
+        self._report = Reporter(name)
+        self._codec = ChatCodec(model_id, name, self._report)
+
+    async def guide(self) -> Guide:
+        return await self.engine.model()
+
+    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        body = self._encode(request, emit)
+        if isinstance(body.get("tool_choice"), dict):
+            body["tool_choice"] = "required"  # llama.cpp ignores a name. It is the only tool
+        return await self._post("/chat/completions", body, request, emit)
+
+    async def generate(
+        self, prompt: str, settings: PromptExecutionSettings, emit: Emit | None
+    ) -> Reply:
+        request = ChatRequest((), settings)
+        body = self._encode(request, emit) | {"prompt": prompt}
+        del body["messages"]
+        if body.pop("reasoning_effort", None):
+            self._report.dropped("reasoning_effort")
+        if wanted := body.pop("response_format", None):
+            body["json_schema"] = wanted.get("json_schema", {}).get("schema", {"type": "object"})
+        return await self._post("/completions", body, request, emit)
+
+    def _encode(self, request: ChatRequest, emit: Emit | None) -> Json:
+        body = self._codec.encode(request, stream=emit is not None)
+        if body.pop("user", None):
+            self._report.dropped("user")
+        if body.get("n", 1) > _MOST_CHOICES:
+            raise ConfigurationError(f"A local model gives at most {_MOST_CHOICES} choices.")
+        return body
+
+    async def _post(self, path: str, body: Json, request: ChatRequest, emit: Emit | None) -> Reply:
+        model = await self.engine.model()
+        for key in body.keys() & {"messages", "tools", "prompt"}:
+            body[key] = model.defuse(body[key])
+        reply = await model.post(path, body, lambda: self._codec.decoder(request), emit)
+        # llama.cpp calls the model by its path in the cache.
+        return replace(reply, metadata=reply.metadata | {"model": self.model_id})
+
+
+class _LocalService:
+    def __init__(
+        self, model: str | os.PathLike[str], template: str | None, options: Options
+    ) -> None:
+        for name, value in options.items():
+            if name not in Options.__annotations__:
+                raise TypeError(f"{type(self).__name__} has no option {name}")
+            least = 0 if name == "gpu_layers" else 1
+            if type(value) is not int or not least <= value < 2**31:
+                raise ConfigurationError(f"{name} is a whole number from {least}, not {value!r}.")
+        self.model_id = os.fspath(model)
+        self._direct = _Direct(
+            self.model_id, Order(locate(model), chat_template=template, **options)
+        )
+
+    async def load(self) -> None:
+        """Download and load the model now. Otherwise the first request does."""
+        await self._direct.engine.model()
+
+    def close(self) -> None:
+        """Free the model's memory now, as dropping the service does. A request loads it again."""
+        self._direct.engine.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model_id!r})"
+
+
+class LocalChat(_LocalService):
+    """A chat model that runs on this machine. It is fetched and loaded when it is first used.
+
+    Args:
+        model: A GGUF file, `owner/repository` or `owner/repository:quantisation` on the
+            Hugging Face hub, or safetensors of the SmolLM2 family, there or in a folder.
+        function_calling: `"auto"` is `"native"` if the chat template takes tools, and otherwise
+            `EmulatedFunctionCalling`, whose methods are `"manual"` and `"likelihood"`.
+        chat_template: Jinja source to use instead of the model's own.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        function_calling: FunctionCalling = "auto",
+        chat_template: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(model, chat_template, options)
+        if function_calling not in get_args(FunctionCalling):
+            raise ConfigurationError(
+                f"function_calling cannot be {function_calling!r}."
+                + suggest(str(function_calling), get_args(FunctionCalling))
+            )
+        self._function_calling = function_calling
+        method = "auto" if function_calling == "native" else function_calling
+        self._emulated = EmulatedFunctionCalling(self._direct, method=method)
+
+    async def guide(self) -> Guide:
+        """The loaded model, for `EmulatedFunctionCalling` to score and steer."""
+        return await self._direct.guide()
+
+    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        if any(type(part) is Image for message in request.messages for part in message.parts):
+            raise ArgumentError(f"local:{self.model_id} cannot be sent images.")
+        service = self._direct if await self._is_native(request) else self._emulated
+        return await service.complete(request, emit)
+
+    async def _is_native(self, request: ChatRequest) -> bool:
+        if self._function_calling not in ("auto", "native"):
+            return False
+        takes_tools = (await self._direct.engine.model()).ready.takes_tools
+        if request.tools and self._function_calling == "native" and not takes_tools:
+            raise ConfigurationError(
+                f"The chat template of {self.model_id} takes no tools. "
+                "Leave function_calling as 'auto' to have them emulated."
+            )
+        # llama.cpp takes one grammar a request, so a response format would shut out the calls.
+        shaped = request.settings.response_format not in (None, "text")
+        return takes_tools and not (shaped and request.tools)
+
+
+class LocalText(_LocalService):
+    """A model on this machine that continues text, with no chat template.
+
+    `model` is as for `LocalChat`. Special tokens in the prompt are plain text here too.
+    """
+
+    def __init__(
+        self, model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(model, None, options)
+
+    async def generate(
+        self,
+        prompt: str,
+        settings: PromptExecutionSettings = DEFAULT_SETTINGS,
+        emit: Emit | None = None,
+    ) -> Reply:
+        if not prompt:
+            raise ArgumentError("The prompt is empty, so there is no text to continue.")
+        return await self._direct.generate(prompt, settings, emit)
