@@ -12,7 +12,6 @@ from kernlet.errors import (
     FunctionError,
     NotFoundError,
     RunStopped,
-    suggest,
 )
 from kernlet.filters import Invocation, ModelCall
 from kernlet.filters.chain import no_outcome
@@ -60,8 +59,8 @@ class CallRunner:
         if decision and not decision.approved:
             return _failed(call, decision.refusal(call.name))
         if function is None:
-            hint = suggest(call.name, self.functions.keys() - {call.name})
-            return _failed(call, NotFoundError(f"There is no function '{call.name}'.{hint}"))
+            problem = f"There is no function '{call.name}'. Use the exact name of one on offer."
+            return _failed(call, NotFoundError(problem))
         if call.error:
             return _failed(call, ArgumentError(f"{call.error} The function did not run."))
         arguments = KernelArguments(call.arguments)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import itertools
 import random
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -134,8 +135,10 @@ class Endpoint:
         body = b""
         # aiohttp's errors hold the request's headers, so none of them is kept as a cause.
         try:
-            sending = session.post(self._url(path), data=data, headers=headers, **self._options)
-            # aiohttp's read timeout only starts once the server has taken the whole body.
+            # aiohttp warns of bytes past a megabyte, and its read timeout only starts once the
+            # server has taken the whole body, which a small one never has to wait for.
+            payload = io.BytesIO(data) if len(data) > 2**20 else data
+            sending = session.post(self._url(path), data=payload, headers=headers, **self._options)
             large = len(data) > 2**17
             response = await (asyncio.wait_for(sending, self._timeout) if large else sending)
             kind = response.headers.get("Content-Type", "")
