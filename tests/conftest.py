@@ -1,4 +1,7 @@
+import functools
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
@@ -39,3 +42,27 @@ def chat(request):
         return stream.result
 
     return run
+
+
+@pytest.fixture
+def program(provider, tmp_path):
+    """Runs Python in a process of its own, in `tmp_path`, with `openai:` leading to `provider`."""
+
+    def run(*arguments, input="", **variables):
+        environment = os.environ | {"OPENAI_BASE_URL": provider.url, "KERNLET_MODEL": "openai:m"}
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            input=input,
+            capture_output=True,
+            encoding="utf-8",
+            cwd=tmp_path,
+            env=environment | {"PYTHONUTF8": "1"} | variables,
+            timeout=300,
+        )
+
+    return run
+
+
+@pytest.fixture
+def cli(program):
+    return functools.partial(program, "-m", "kernlet")

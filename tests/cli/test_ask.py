@@ -1,0 +1,100 @@
+import json
+import re
+
+import pytest
+
+from tests.support.provider import Turn, call, calls, whole
+
+TOOLS = '''
+def weather(city: str) -> str:
+    """Get the weather in a city."""
+    return {"Oslo": "snowing", "Lima": "foggy"}[city]
+
+
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+'''
+
+
+@pytest.fixture(autouse=True)
+def _tools(tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+
+
+def test_the_answer_goes_to_stdout_and_calls_to_stderr(provider, cli):
+    provider.script(calls(("tools-weather", {"city": "Oslo"}), text="Looking."), "雪 now.")
+    done = cli("ask", "How", "{{is}} it?", "-p", "tools.py", "-p", "math", "-s", "Be terse.")
+    assert (done.returncode, done.stdout) == (0, "Looking.\n雪 now.\n")
+    assert done.stderr == "→ tools.weather(city='Oslo')\n← tools.weather: snowing\n"
+    assert provider.said[:2] == [("system", "Be terse."), ("user", "How {{is}} it?")]
+
+
+def test_json_output_with_a_function_that_fails(provider, cli):
+    provider.script(calls(("tools-add", {"a": 1, "b": 2}), ("tools-weather", {"city": "X"})))
+    done = cli("ask", "q", "--plugin", "tools.py", "--json")
+    printed = json.loads(done.stdout)
+    assert (printed["text"], printed["usage"]["input_tokens"]) == ("ok", 20)
+    assert printed["calls"] == [
+        {"name": "tools.add", "arguments": {"a": 1, "b": 2}, "result": "3"},
+        {"name": "tools.weather", "arguments": {"city": "X"}, "error": "KeyError: 'X'"},
+    ]
+    assert "Traceback" not in done.stderr
+
+
+def test_piped_input(provider, cli):
+    cli("ask", input="\ufeffalone")
+    cli("ask", "Sum up:", input="雨")
+    assert [r["messages"][0]["content"] for r in provider.requests] == ["alone", "Sum up:\n\n雨"]
+
+
+def test_a_cut_answer_and_control_characters_are_shown_as_such(provider, cli):
+    provider.script(call("\x1b[2Jx"), Turn("half", finish="length"))
+    done = cli("ask", "q")
+    assert "\x1b" not in done.stderr
+    assert done.stderr.endswith("cut off at the token limit.\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        (["-p", "tiem"], "Did you mean 'time'"),
+        (["-p", "broken.py"], "broken.py:2: ZeroDivisionError"),
+        (["-m", "gpt"], "provider:model"),
+        ([], "HTTP 401.*Bad key"),
+    ],
+)
+def test_an_error_is_one_line(provider, cli, tmp_path, arguments, problem):
+    (tmp_path / "broken.py").write_text("\n1 / 0")
+    provider.script(whole({"error": {"message": "Bad key.\nSee the docs."}}, 401))
+    done = cli("ask", "q", *arguments)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert re.fullmatch(f"Error: .*{problem}.*\n", done.stderr)
+
+
+def test_chat_remembers_until_it_is_cleared(provider, cli):
+    done = cli("chat", input="one\n\ntwo\n/clear\nthree\n/exit\nunread\n")
+    assert (done.returncode, done.stdout) == (0, "ok\n" * 3)
+    assert [len(request["messages"]) for request in provider.requests] == [1, 3, 1]
+
+
+@pytest.mark.model
+@pytest.mark.parametrize(
+    ("question", "plugin", "function"),
+    [
+        ("What is the current time?", "time", "time."),
+        ("1+1=?", "time", None),
+        ("What is the weather in Oslo?", "tools.py", "tools.weather"),
+        ("What is 1234 plus 4321?", "tools.py", "tools.add"),
+    ],
+)
+def test_the_embedded_model_calls_real_functions(cli, question, plugin, function):
+    done = cli("ask", question, "--plugin", plugin, "--json", KERNLET_MODEL="")
+    assert "--model" in done.stderr
+    printed = json.loads(done.stdout)
+    if function is None:
+        assert printed["calls"] == []
+    else:
+        (made,) = printed["calls"]
+        assert made["name"].startswith(function)
+        assert made["result"].split()[-1] in printed["text"]

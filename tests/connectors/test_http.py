@@ -1,0 +1,194 @@
+import asyncio
+import json
+import socket
+import time
+import traceback
+from email.utils import formatdate
+
+import pytest
+
+from kernlet import (
+    AuthenticationError,
+    ConfigurationError,
+    ContentFilterError,
+    ContextLengthError,
+    Kernel,
+    RateLimitError,
+    ServiceError,
+    UnavailableError,
+)
+from kernlet.connectors import OpenAIChat, http
+from tests.support.chats import asking
+from tests.support.provider import RESET, STALL, Provider, Raw, delta, sse, whole
+
+KEY = "sk-not-a-real-key-123"
+
+
+def failure(status, message="no", code=None, **headers):
+    return whole({"error": {"message": message, "code": code}}, status, **headers)
+
+
+def kernel_on(provider, **options):
+    return Kernel(provider.service(**options))
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        (failure(401), AuthenticationError),
+        (failure(429, code="insufficient_quota"), AuthenticationError),
+        (failure(429, "Request exceeds the context window per minute"), RateLimitError),
+        (failure(400, code="context_length_exceeded"), ContextLengthError),
+        (failure(400, code="content_filter"), ContentFilterError),
+        (failure(503), UnavailableError),
+        (failure(404), ServiceError),
+        (failure(200, code=502), UnavailableError),
+    ],
+)
+async def test_errors_say_what_to_do_next(provider, chat, reply, kind):
+    reply.headers["x-request-id"] = "req-1"
+    with pytest.raises(ServiceError) as caught:
+        await chat(provider.script(reply).kernel(), asking())
+    error, said = caught.value, json.loads(reply.parts[0])["error"]["message"]
+    assert (type(error), error.status, error.request_id) == (kind, reply.status, "req-1")
+    assert error.provider_message == said
+    assert said in str(error)
+
+
+async def test_outages_are_retried_up_to_the_limit(provider, chat):
+    soon = {"retry-after-ms": "1"}
+    provider.script(failure(503, **soon), failure(429, **soon), "ok", *[failure(500, **soon)] * 3)
+    kernel = kernel_on(provider, max_retries=2)
+    assert (await chat(kernel, asking())).text == "ok"
+    with pytest.raises(UnavailableError):
+        await chat(kernel, asking())
+    assert len(provider.requests) == 6
+
+
+async def test_a_reset_connection_is_retried(provider):
+    kernel = kernel_on(provider.script(Raw([RESET])), max_retries=1)
+    assert (await kernel.chat(asking())).text == "ok"
+
+
+async def test_retry_after_is_honoured_unless_it_is_too_long(provider):
+    in_an_hour = formatdate(time.time() + 3600, usegmt=True)
+    provider.script(
+        failure(429, **{"Retry-After": "0.7"}), failure(429, **{"Retry-After": in_an_hour})
+    )
+    start = time.monotonic()
+    with pytest.raises(RateLimitError) as caught:
+        await kernel_on(provider, max_retries=5).chat(asking())
+    assert time.monotonic() - start >= 0.7
+    assert (len(provider.requests), round(caught.value.retry_after, -2)) == (2, 3600)
+
+
+@pytest.mark.parametrize("ending", [[], [0.05, RESET], [STALL], [b'data: {"cho']])
+async def test_a_cut_stream_is_an_error_and_is_not_retried_once_delivered(provider, ending):
+    provider.script(sse(delta({"content": "half"}), *ending))
+    history, texts = asking(), []
+    with pytest.raises(UnavailableError):
+        async for chunk in kernel_on(provider, max_retries=3, timeout=0.3).chat_stream(history):
+            texts.append(chunk.text)
+    assert (texts, len(provider.requests), len(history)) == (["half"], 1, 1)
+
+
+async def test_a_slow_reader_is_not_a_stall(provider):
+    provider.script(sse(*[delta({"content": "x" * 1000})] * 2000, delta({}, "stop")))
+    stream = kernel_on(provider, timeout=0.3).chat_stream(asking())
+    await anext(stream)
+    await asyncio.sleep(0.6)
+    assert len([chunk async for chunk in stream]) == 1999
+
+
+@pytest.mark.parametrize("size", [1, 30_000_000])
+async def test_a_server_that_never_answers(size):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        kernel = Kernel(OpenAIChat("m", base_url=url, max_retries=0, timeout=0.2))
+        with pytest.raises(UnavailableError, match=r"sent nothing for 0\.2 s"):
+            await kernel.chat(asking("x" * size))
+
+
+async def test_a_server_that_is_not_listening():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{reserved.getsockname()[1]}"
+        with pytest.raises(UnavailableError, match="cannot be reached"):
+            await Kernel(OpenAIChat("m", base_url=url, max_retries=0)).chat(asking())
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
+async def test_a_reply_has_a_size_limit(provider, content_type):
+    endless = Raw([b"x" * 2**20] * (http.MAX_REPLY_BYTES // 2**20 + 1), content_type=content_type)
+    with pytest.raises(ServiceError, match="more than 128 MiB"):
+        await provider.script(endless).kernel().chat(asking())
+
+
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"", b"{}", b"[]", b'{"choices": 3}'])
+async def test_a_reply_that_is_not_an_answer(provider, chat, body):
+    with pytest.raises(ServiceError, match="cannot be read"):
+        await chat(provider.script(Raw([body])).kernel(), asking())
+
+
+@pytest.mark.parametrize(
+    "reply", [failure(401, f"Bad key {KEY}"), Raw([KEY.encode()]), Raw([RESET]), sse(KEY, "[DONE]")]
+)
+async def test_a_key_is_in_no_error_or_repr(provider, reply):
+    service = provider.script(reply).service(api_key=f"{KEY}\n")
+    with pytest.raises(ServiceError) as caught:
+        await Kernel(service).chat(asking())
+    error = caught.value
+    assert provider.received[0].headers["Authorization"] == f"Bearer {KEY}"
+    assert (
+        KEY not in f"{traceback.format_exception(error)} {vars(error)} {service!r} {vars(service)}"
+    )
+    assert (error.__cause__, error.__context__) == (None, None)
+
+
+async def test_redirects_and_cookies_are_not_followed(provider):
+    elsewhere = Provider()
+    try:
+        moved = Raw([], 307, headers={"Location": elsewhere.url, "Set-Cookie": "a=b"})
+        kernel = kernel_on(provider.script(moved), api_key=KEY)
+        with pytest.raises(ServiceError, match="redirects"):
+            await kernel.chat(asking())
+        await kernel.chat(asking())
+        assert (elsewhere.received, provider.received[1].headers.get("Cookie")) == ([], None)
+    finally:
+        elsewhere.close()
+
+
+async def test_the_environments_key_goes_only_to_the_environments_address(provider, monkeypatch):
+    with pytest.raises(AuthenticationError, match="OPENAI_API_KEY"):
+        Kernel("openai:m")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    await provider.kernel().chat(asking())
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/?tenant=a")
+    await Kernel("openai:m").chat(asking())
+    first, second = provider.received
+    assert ("Authorization" in first.headers, "Authorization" in second.headers) == (False, True)
+    assert (second.path, second.query) == ("/v1/chat/completions", {"tenant": "a"})
+
+
+async def test_the_proxy_variables_are_honoured(provider, monkeypatch):
+    proxy = Provider().script("by proxy")
+    try:
+        monkeypatch.setenv("http_proxy", proxy.origin)
+        assert (await provider.kernel().chat(asking())).text == "ok"
+        monkeypatch.setenv("no_proxy", "other")
+        assert (await provider.kernel().chat(asking())).text == "by proxy"
+    finally:
+        proxy.close()
+
+
+@pytest.mark.parametrize("options", [{"base_url": "localhost:8080"}, {"api_key": "a\r\nX: y"}])
+def test_a_faulty_address_or_key_is_refused(provider, options):
+    with pytest.raises(ConfigurationError):
+        provider.service(**options)
+
+
+async def test_there_is_no_cap_on_connections(provider):
+    provider.default = sse(delta({"content": "a"}), STALL)
+    streams = [provider.kernel().chat_stream(asking()) for _ in range(150)]
+    assert len(await asyncio.wait_for(asyncio.gather(*map(anext, streams)), 20)) == 150
+    await asyncio.gather(*(stream.aclose() for stream in streams))
