@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/has-local
+	$(BIN)/kernlet ask "What is the current time?" --plugin time </dev/null
+	$(BIN)/kernlet ask "1+1=?" --plugin time </dev/null
+	$(BIN)/kernlet ask "What is the weather in Oslo?" --plugin examples/my_tools.py </dev/null
+
+test: .venv/has-dev
+	$(BIN)/pytest
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache
+
+# A mark for each extra that is installed.
+.venv/has-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

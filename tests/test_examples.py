@@ -1,0 +1,52 @@
+import re
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from tests.support.provider import call
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def example(program):
+    def run(name, *arguments, **options):
+        done = program("-W", "error", EXAMPLES / name, *arguments, **options)
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout.splitlines()
+
+    return run
+
+
+def calls_then_repeats(name):
+    """A model that calls a function, and then answers with its result."""
+
+    def reply(body):
+        last = body["messages"][-1]
+        return f"It is {last['content']}" if last["role"] == "tool" else call(name)
+
+    return reply
+
+
+def test_pipeline(example):
+    assert example("pipeline.py") == [f"TODAY IS: {date.today():%A}".upper()]
+
+
+def test_typed_arguments(example):
+    assert example("typed_arguments.py") == ["井上", "井上,井上", "井上,井上,井上", "井上/井上"]
+
+
+def test_current_time(example, provider):
+    provider.default = calls_then_repeats("time-time")
+    (answer,) = example("current_time.py", "openai:any")
+    assert re.fullmatch(r"It is \d\d:\d\d:\d\d", answer)
+
+
+def test_mooncakes(example, provider):
+    provider.default = calls_then_repeats("HelperFunctions-GetChineseDay")
+    prompt, chat, result, by_hand = example("mooncakes.py", "openai:any")
+    day = result.removeprefix("HelperFunctions.GetChineseDay: ")
+    assert day.startswith("农历")
+    assert prompt == chat == by_hand == f"It is {day}"
+    assert [role for role, _ in provider.said] == ["user", "assistant", "tool"]
