@@ -1,0 +1,30 @@
+"""Other libraries, each in a virtual environment of its own under $KERNLET_PEERS."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+HOME = Path(os.environ.get("KERNLET_PEERS", Path.home() / ".cache" / "kernlet-peers"))
+PEERS = {
+    "sk": ["semantic-kernel"],
+    "maf": ["agent-framework-core", "agent-framework-openai"],
+    "agno": ["agno", "openai"],
+    "lc": ["langchain", "langchain-openai"],
+    "oa": ["openai-agents"],
+    "pai": ["pydantic-ai-slim[openai]"],
+}
+BASELINES = {"openai_sdk": ["openai"], "floor": ["aiohttp", "msgspec"]}
+
+
+def interpreter(name: str) -> str:
+    """The path of a Python that has this library, which is installed on first use."""
+    if name == "kernlet":
+        return sys.executable
+    python, ready = HOME / name / "bin" / "python", HOME / name / "ready"
+    if not ready.exists():
+        subprocess.run([sys.executable, "-m", "venv", HOME / name], check=True)
+        packages = (PEERS | BASELINES)[name]
+        subprocess.run([python, "-m", "pip", "install", "-qq", *packages], check=True)
+        ready.touch()
+    return str(python)
