@@ -50,3 +50,11 @@ def test_mooncakes(example, provider):
     assert day.startswith("农历")
     assert prompt == chat == by_hand == f"It is {day}"
     assert [role for role, _ in provider.said] == ["user", "assistant", "tool"]
+
+
+def test_classifier(example, provider):
+    provider.script('{"type": "image", "text": "a fox", "size": "512x512"}')
+    assert example("classifier.py", "openai:any") == ["Ordered a 512x512 picture of: a fox"]
+    provider.script('{"type": "summary", "text": "It rained."}', "Rain.")
+    assert example("classifier.py", "openai:any", "Shorten: It rained.") == ["Rain."]
+    assert provider.said == [("user", "Summarize this in at most 20 words:\n\nIt rained.\n")]

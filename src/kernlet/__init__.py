@@ -22,6 +22,7 @@ from kernlet.errors import (
     ConfigurationError,
     ContentFilterError,
     ContextLengthError,
+    DocumentError,
     FunctionError,
     FunctionTimeout,
     HistoryError,
@@ -44,6 +45,7 @@ from kernlet.functions import (
     kernel_function,
 )
 from kernlet.kernel import Kernel, KernelBuilder
+from kernlet.prompts.config import InputVariable, PromptTemplateConfig
 from kernlet.runtime.streams import Stream
 from kernlet.runtime.threads import run_sync
 from kernlet.services import ChatService, EmbeddingService, ImageService, TextService
@@ -65,6 +67,7 @@ __all__ = [
     "ContentFilterError",
     "ContextLengthError",
     "Decision",
+    "DocumentError",
     "EmbeddingService",
     "FunctionCall",
     "FunctionCallBehavior",
@@ -76,6 +79,7 @@ __all__ = [
     "HistoryError",
     "Image",
     "ImageService",
+    "InputVariable",
     "InvocationCancelled",
     "Kernel",
     "KernelArguments",
@@ -89,6 +93,7 @@ __all__ = [
     "OutputError",
     "PromptExecutionSettings",
     "PromptTemplate",
+    "PromptTemplateConfig",
     "RateLimitError",
     "RunStopped",
     "ServiceError",

@@ -6,7 +6,7 @@ import importlib
 import warnings
 from collections.abc import Iterable
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from kernlet.contents import ChatHistory, FunctionCall, Usage
@@ -44,8 +44,8 @@ class HistoryError(KernelError):
     """A history cannot be sent, changed or loaded as it stands."""
 
 
-class TemplateError(KernelError):
-    """A prompt cannot be read or rendered. `line` and `column` count from 1."""
+class DocumentError(KernelError):
+    """A file or a text has a fault at a place. `line` and `column` count from 1."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class TemplateError(KernelError):
         self.problem, self.line, self.column, self.path = problem, line, column, path
 
     @classmethod
-    def at(cls, source: str, offset: int, problem: str) -> TemplateError:
+    def at(cls, source: str, offset: int, problem: str) -> Self:
         """The error for a problem at a character offset of `source`."""
         line_start = source.rfind("\n", 0, offset) + 1
         return cls(problem, source.count("\n", 0, offset) + 1, offset - line_start + 1)
@@ -70,6 +70,10 @@ class TemplateError(KernelError):
             named = (("line", self.line), ("column", self.column))
             place = ", ".join(f"{name} {number}" for name, number in named if number)
         return f"{place}: {self.problem}" if place else self.problem
+
+
+class TemplateError(DocumentError):
+    """A template cannot be parsed or rendered."""
 
 
 # Look at the provider: wait, change the request, or use another service.
@@ -154,16 +158,20 @@ class FunctionTimeout(FunctionError, TimeoutError):
     """The function ran out of time. What it had done by then is unknown."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or lists a few. It may be empty."""
+def nearest(name: str, known: Iterable[str], closeness: float = 0.6) -> str | None:
     import difflib
 
     names = {candidate.casefold(): candidate for candidate in known}
-    if near := difflib.get_close_matches(name[:200].casefold(), names, n=1):
-        return f" Did you mean '{names[near[0]]}'?"
-    if not names:
-        return ""
-    return f" Known: {', '.join(list(names.values())[:10])}{', …' if len(names) > 10 else '.'}"
+    near = difflib.get_close_matches(name[:200].casefold(), names, 1, closeness)
+    return names[near[0]] if near else None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists a few. It may be empty."""
+    names = list(known)
+    if near := nearest(name, names):
+        return f" Did you mean '{near}'?"
+    return f" Known: {', '.join(names[:10])}{', …' if len(names) > 10 else '.'}" if names else ""
 
 
 def report(message: str) -> None:

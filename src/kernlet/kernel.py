@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -94,8 +95,17 @@ class Kernel:
         self.services.add(service, id)
         return service
 
-    def add_plugin(self, source: Any, name: str | None = None) -> KernelPlugin:
-        """Add an object, a module, a list of callables or a `KernelPlugin`."""
+    def add_plugin(
+        self, source: Any, name: str | None = None, *, python: bool = False
+    ) -> KernelPlugin:
+        """Add an object, a module, a list of callables, a folder of prompts or a `KernelPlugin`.
+
+        A folder's Python files are run, and their functions added, only if `python` is set.
+        """
+        if isinstance(source, str | os.PathLike):
+            from kernlet.prompts.folders import plugin_from_path
+
+            source = plugin_from_path(source, python)
         plugin = KernelPlugin.of(source, name)
         self.plugins.add(plugin)
         return plugin
@@ -237,8 +247,8 @@ class Kernel:
         context: Any,
     ) -> Invocation:
         function = self.plugins.resolve(function)
-        if variables and not function.signature.sees_all:
-            function.signature.check_names(variables, function.qualified_name)
+        if variables:
+            function.signature.check_keywords(variables, function.qualified_name)
         values = KernelArguments(arguments, **variables)
         chosen = PromptExecutionSettings.of(settings)
         return Invocation(self, function, values, chosen, context, output)
@@ -259,7 +269,7 @@ class Kernel:
         chosen = PromptExecutionSettings.of(settings)
         return Conversation(
             self,
-            self.services.for_chat(chosen),
+            self.services.get_model(chosen),
             history,
             chosen,
             output=output,

@@ -43,9 +43,8 @@ class ServiceRegistry:
         """The service with this id, or else with this model id."""
         entries = self._of(kind)
         if id is not None:
-            entries = [e for e in entries if e[0] == id] or [
-                e for e in entries if e[1].model_id == id
-            ]
+            named = [entry for entry in entries if entry[0] == id]
+            entries = named or [entry for entry in entries if entry[1].model_id == id]
         return entries[0][1] if entries else None
 
     def get(self, kind: Any, id: str | None = None) -> Any:
@@ -58,9 +57,21 @@ class ServiceRegistry:
             )
         raise NotFoundError(f"There is no {kind.__name__} '{id}'.{suggest(id or '', names)}")
 
-    def for_chat(self, settings: PromptExecutionSettings) -> ChatService:
-        service: ChatService = self.get(ChatService, settings.service_id or settings.model_id)
-        return service
+    def find_model(self, id: str | None = None) -> Any:
+        """A service that can answer a prompt: a chat service, or else a text service."""
+        service = self.find(ChatService, id)
+        return self.find(TextService, id) if service is None else service
+
+    def get_model(self, settings: PromptExecutionSettings) -> Any:
+        """The service that a caller's settings choose."""
+        id = settings.service_id or settings.model_id
+        service = self.find_model(id)
+        return self.get(ChatService, id) if service is None else service
+
+    def names_of(self, service: Service) -> list[str]:
+        """Its ids, and then its model id."""
+        ids = [id for id, known in self._entries if known is service and id]
+        return [*ids, service.model_id]
 
     def __iter__(self) -> Iterator[Service]:
         return (service for _, service in self._entries)

@@ -16,27 +16,33 @@ S = TypeVar("S", bound=msgspec.Struct)
 class FunctionCallBehavior(msgspec.Struct, frozen=True):
     """Which functions a model is offered, whether it must call one, and who runs the calls.
 
-    `functions` holds functions, plugins, or their names. `None` is all of the kernel's.
+    `functions` holds functions, plugins, or their names. `None` is all of the kernel's. `exclude`
+    takes some out again.
     """
 
     choice: Literal["auto", "required", "none"] = "auto"
     functions: tuple[Any, ...] | None = None
     auto_invoke: bool = True
+    exclude: tuple[Any, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "functions", _selection(self.functions))
+        force_setattr(self, "exclude", _selection(self.exclude))
 
     @classmethod
-    def auto(cls, functions: Iterable[Any] | None = None) -> FunctionCallBehavior:
+    def auto(cls, functions: Any = None, *, exclude: Any = ()) -> FunctionCallBehavior:
         """The model may call functions, and the kernel runs them."""
-        return cls("auto", _selection(functions))
+        return cls("auto", functions, exclude=exclude)
 
     @classmethod
-    def manual(cls, functions: Iterable[Any] | None = None) -> FunctionCallBehavior:
+    def manual(cls, functions: Any = None, *, exclude: Any = ()) -> FunctionCallBehavior:
         """The model may call functions, and the calls are left to the caller."""
-        return cls("auto", _selection(functions), auto_invoke=False)
+        return cls("auto", functions, False, exclude)
 
     @classmethod
     def require(cls, function: Any, auto_invoke: bool = True) -> FunctionCallBehavior:
         """The model must begin by calling this function, or one of a list."""
-        return cls("required", _selection(function), auto_invoke)
+        return cls("required", function, auto_invoke)
 
 
 def _selection(functions: Any) -> tuple[Any, ...] | None:

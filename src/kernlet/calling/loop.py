@@ -13,6 +13,7 @@ from kernlet.calling.calls import CallRunner
 from kernlet.calling.ledger import Ledger
 from kernlet.calling.output import MAX_REPAIRS, Output, repair_request
 from kernlet.calling.requests import ask, opening_messages
+from kernlet.calling.text import as_chat
 from kernlet.contents import (
     CallResult,
     ChatHistory,
@@ -29,7 +30,7 @@ from kernlet.functions import Decision
 from kernlet.functions.approval import Paused
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.runs import Run
-from kernlet.services import ChatRequest, ChatService, Reply
+from kernlet.services import ChatRequest, ChatService, Reply, TextService
 from kernlet.settings import FunctionCallBehavior, PromptExecutionSettings
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Conversation:
     def __init__(
         self,
         kernel: Kernel,
-        service: ChatService,
+        service: ChatService | TextService,
         history: ChatHistory,
         settings: PromptExecutionSettings,
         *,
@@ -61,13 +62,14 @@ class Conversation:
         variables: Mapping[str, Any] | None = None,
         may_pause: bool = False,
     ) -> None:
-        self._kernel, self._service, self._history, self._emit = kernel, service, history, emit
+        self._kernel, self._history, self._emit = kernel, history, emit
+        self._service = as_chat(service)
         self._output = None if output is None else Output(output)
         if self._output:
             settings = replace(settings, response_format=self._output.schema)
         self._settings = settings
         self._behavior = settings.function_call_behavior or _NO_CALLS
-        self._offer = kernel.plugins.offer(self._behavior.functions)
+        self._offer = kernel.plugins.offer(self._behavior.functions, self._behavior.exclude)
         if self._behavior.choice == "required" and not self._offer.functions:
             raise ConfigurationError("A call is required, but no function is offered.")
         self._run = Run(context, settings.budget, history)

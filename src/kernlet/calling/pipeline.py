@@ -30,13 +30,5 @@ async def run_pipeline(
             if value is None and function.output_schema == {"type": "null"}:
                 continue  # declared `-> None`, so it has no result to pass on
             result = outcome
-            _assign(variables, value if isinstance(value, KernelArguments) else {"input": value})
+            variables.assign(value if isinstance(value, KernelArguments) else {"input": value})
         return dataclasses.replace(result, usage=run.usage, variables=variables)
-
-
-def _assign(variables: KernelArguments, values: dict[str, Any]) -> None:
-    """Names match in any letter case, so an old value must not live on under another spelling."""
-    folded = {name.casefold() for name in values}
-    for name in [name for name in variables if name not in values and name.casefold() in folded]:
-        del variables[name]
-    variables.update(values)

@@ -19,6 +19,13 @@ class KernelArguments(dict[str, Any]):
         else:
             super().__init__(variables, input=values)
 
+    def assign(self, values: Mapping[str, Any]) -> None:
+        """Like `update`, but no old value lives on under its name in another letter case."""
+        folded = {name.casefold() for name in values}
+        for name in [name for name in self if name not in values and name.casefold() in folded]:
+            del self[name]
+        self.update(values)
+
     def copy(self) -> "KernelArguments":
         return KernelArguments(self)
 

@@ -24,7 +24,8 @@ _KINDS: dict[type, str] = {
 }
 _NUMERIC = frozenset({"integer", "number"})
 _TIMES = ("date", "date-time", "time")
-_NUMBER = re.compile(r"\s*[+-]?\d*\.?\d*\s*")
+_NUMBER = re.compile(r"\s*+[+-]?\d*+\.?\d*+\s*")
+_WHOLE = re.compile(r"\s*([+-]?[0-9]{1,1000})(\.0*)?\s*")
 
 
 class Mismatch(Exception):
@@ -99,6 +100,8 @@ class Coercion:
             return value
         if kind == "string":
             return _parse(value, allowed)
+        if kind == "number" and "integer" in allowed and value.is_integer() and abs(value) < 2**53:
+            return int(value)
         if kind == "boolean" and not allowed.isdisjoint(_NUMERIC):
             raise Mismatch(f"expected a number, got {value!r}", path)
         if kind == "integer":
@@ -133,6 +136,8 @@ def _kinds(schema: Json) -> set[str]:
 
 def _parse(text: str, allowed: frozenset[str]) -> Any:
     """The value that a string spells, if it is of an allowed type. Otherwise the string."""
+    if "integer" in allowed and "number" not in allowed and (whole := _WHOLE.fullmatch(text)):
+        return int(whole[1])
     word = text.strip().lower() if len(text) < 10 else ""
     try:
         value = msgspec.json.decode(word if word in ("true", "false") else text)

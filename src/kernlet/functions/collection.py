@@ -84,17 +84,20 @@ class KernelPluginCollection:
             raise NotFoundError(f"There is no function '{name}'.{hint}")
         return function
 
-    def select(self, selection: Iterable[Any] | None = None) -> list[KernelFunction]:
+    def select(
+        self, selection: Iterable[Any] | None = None, exclude: Iterable[Any] = ()
+    ) -> list[KernelFunction]:
         """The functions that a list of functions, plugins and names stands for. `None` is all."""
-        if selection is None:
-            return list(self._functions.values())
-        functions: list[KernelFunction] = []
+        chosen = self._functions.values() if selection is None else self._expand(selection)
+        unwanted = {function.qualified_name for function in self._expand(exclude)}
+        return [f for f in dict.fromkeys(chosen) if f.qualified_name not in unwanted]
+
+    def _expand(self, selection: Iterable[Any]) -> Iterator[KernelFunction]:
         for item in selection:
             if isinstance(item, str):
                 whole = item not in self._functions and item in self
                 item = self[item] if whole else self.function(item)
-            functions += item if isinstance(item, KernelPlugin) else [self.resolve(item)]
-        return list(dict.fromkeys(functions))
+            yield from item if isinstance(item, KernelPlugin) else [self.resolve(item)]
 
     def resolve(self, function: Any) -> KernelFunction:
         """The function that a name or a callable means. A registered callable keeps its guards."""
@@ -107,14 +110,14 @@ class KernelPluginCollection:
                 return known
         return as_function(function)
 
-    def offer(self, selection: tuple[Any, ...] | None) -> Offer:
+    def offer(self, selection: tuple[Any, ...] | None, exclude: tuple[Any, ...] = ()) -> Offer:
         """`select`, with the schemas. It is kept until the plugins change."""
-        offers = self._offers
-        if selection not in offers:
+        offers, key = self._offers, (selection, exclude)
+        if key not in offers:
             if len(offers) > 64:
                 offers = self._offers = {}
-            offers[selection] = Offer(self.select(selection))
-        return offers[selection]
+            offers[key] = Offer(self.select(selection, exclude))
+        return offers[key]
 
     def __getitem__(self, name: str) -> KernelPlugin:
         if (plugin := look_up(name, self._plugins)) is None:

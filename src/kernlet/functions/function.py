@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
@@ -95,10 +96,27 @@ class KernelFunction(ABC):
         settings: SettingsLike = None,
         **options: Unpack[FunctionOptions],
     ) -> KernelFunction:
-        """A function from a prompt's text or a `PromptTemplate`."""
+        """A function from a prompt's text, a `PromptTemplate` or a `PromptTemplateConfig`.
+
+        What is given here overrides what the config says.
+        """
         from kernlet.prompts.function import PromptFunction
 
-        return PromptFunction.of(template, name, description, format, settings, **options)
+        return PromptFunction(template, name, description, format, settings, **options)
+
+    @staticmethod
+    def from_path(
+        path: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        settings: SettingsLike = None,
+        **options: Unpack[FunctionOptions],
+    ) -> KernelFunction:
+        """A function from a YAML prompt, or from a folder with a `skprompt.txt`."""
+        from kernlet.prompts.config import PromptTemplateConfig
+
+        config = PromptTemplateConfig.from_path(path)
+        return KernelFunction.from_prompt(config, name=name, settings=settings, **options)
 
     @property
     @abstractmethod

@@ -60,7 +60,7 @@ class KernelPlugin:
         if isinstance(source, list | tuple):
             return cls(name or "functions", source)
         if isinstance(source, ModuleType):
-            title, functions = source.__name__.rpartition(".")[2], _module_functions(source)
+            title, functions = source.__name__.rpartition(".")[2], module_functions(source)
         else:
             owner = source if isinstance(source, type) else type(source)
             title, functions = owner.__name__, _marked_members(source)
@@ -122,7 +122,7 @@ def _could_be_marked(member: Any) -> bool:
     return isinstance(member, classmethod) or (callable(member) and not isinstance(member, type))
 
 
-def _module_functions(module: ModuleType) -> list[Any]:
+def module_functions(module: ModuleType, marked_only: bool = False) -> list[Any]:
     own = {
         key: member
         for key, member in vars(module).items()
@@ -135,7 +135,9 @@ def _module_functions(module: ModuleType) -> list[Any]:
     for cls in classes:
         if not any(other is not cls and issubclass(other, cls) for other in classes):
             marked += _marked_members(_instance(cls, own.values()))
-    return marked or [
+    if marked or marked_only:
+        return marked
+    return [
         member
         for key, member in own.items()
         if callable(member)

@@ -8,7 +8,7 @@ from typing import Any
 from kernlet.contents import KernelArguments, schemas, to_text
 from kernlet.contents.arguments import match_name
 from kernlet.contents.values import to_plain
-from kernlet.errors import ArgumentError, ConfigurationError, suggest
+from kernlet.errors import ArgumentError, ConfigurationError, nearest, report, suggest
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.types import Untyped, ValueType
 
@@ -91,6 +91,17 @@ class Signature:
             if known is not None and (known in names or taken.setdefault(known, name) != name):
                 raise ArgumentError(f"'{known}' of {owner} was given twice, also as '{name}'.")
 
+    def check_keywords(self, names: Collection[str], owner: str) -> None:
+        """`check_names`, unless the function may read any name. Then only a near miss is a slip."""
+        if not self.sees_all:
+            self.check_names(names, owner)
+        elif strays := [name for name in names if match_name(name, self.by_name) is None]:
+            optional = (p.name for p in self.parameters if not p.required)
+            unset = [name for name in optional if match_name(name, names) is None]
+            for name in strays if unset else ():
+                if near := nearest(name, unset, closeness=0.8):
+                    report(f"{owner} has no variable '{name}'. Did you mean '{near}'?")
+
     def bind(self, values: Mapping[str, Any], owner: str, *, from_model: bool = False) -> Json:
         """The converted value of each parameter that has one.
 
@@ -135,8 +146,8 @@ class Signature:
                     f"{owner} takes {len(names)} values, but was given {len(positional)}."
                 )
             given = dict(zip(names, positional, strict=False))
-            if named and not self.sees_all:
-                self.check_names(named, owner)
+            if named:
+                self.check_keywords(named, owner)
             for name, value in (named or {}).items():
                 known = match_name(name, self.by_name) or name
                 if known in given:

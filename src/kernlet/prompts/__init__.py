@@ -1,1 +1,1 @@
-"""Prompt functions."""
+"""Prompt functions, their config, and the files that they are read from."""

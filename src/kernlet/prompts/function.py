@@ -2,61 +2,88 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 from typing import Any, Unpack
 
 from kernlet.calling.loop import Conversation
 from kernlet.contents import ChatHistory, FunctionResult, KernelArguments
 from kernlet.contents.arguments import match_name
-from kernlet.errors import ContentFilterError
+from kernlet.errors import ContentFilterError, DocumentError, TemplateError
 from kernlet.filters import Invocation, Rendering
 from kernlet.filters.chain import no_outcome
 from kernlet.functions import FunctionOptions, KernelFunction, Parameter
+from kernlet.functions.coercion import Mismatch
 from kernlet.functions.signature import Signature
-from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings, SettingsLike
+from kernlet.functions.types import SchemaType, Untyped
+from kernlet.prompts.config import InputVariable, PromptTemplateConfig
+from kernlet.prompts.selection import SettingsChoice
+from kernlet.settings import PromptExecutionSettings, SettingsLike
 from kernlet.templates import PromptTemplate
 
 
 class PromptFunction(KernelFunction):
+    """Its parameters are the variables that it declares, and then the others that it reads."""
+
     def __init__(
         self,
-        template: PromptTemplate,
-        name: str = "prompt",
-        description: str = "",
-        settings: PromptExecutionSettings = DEFAULT_SETTINGS,
+        prompt: str | PromptTemplate | PromptTemplateConfig,
+        name: str | None = None,
+        description: str | None = None,
+        format: str | None = None,
+        settings: SettingsLike = None,
         **options: Unpack[FunctionOptions],
     ) -> None:
-        self.template, self._settings = template, settings
-        parameters = [
-            Parameter(v.name, required=v.required and not match_name(v.name, template.optional))
-            for v in template.variables
-        ]
-        super().__init__(name, description, Signature(parameters, sees_all=True), **options)
+        if isinstance(prompt, PromptTemplate):
+            self.config = PromptTemplateConfig(prompt.source, template_format=prompt.format)
+            self.template = prompt
+        else:
+            config = (
+                prompt if isinstance(prompt, PromptTemplateConfig) else PromptTemplateConfig(prompt)
+            )
+            self.config = dataclasses.replace(config, template_format=format) if format else config
+            self.template = self.config.compile()
+        name = name or self.config.name
+        self._settings = PromptExecutionSettings.of(settings)
+        self._choice = SettingsChoice(self.config.execution_settings, name)
+        parameters = {v.name: self._declared(v) for v in self.config.input_variables}
+        declared = {key.casefold() for key in parameters}
+        for used in self.template.variables:
+            if used.name.casefold() not in declared:
+                required = used.required and not match_name(used.name, self.template.optional)
+                parameters[used.name] = Parameter(used.name, required=required)
+        self._defaults = {n: p.default for n, p in parameters.items() if p.default is not None}
+        signature = Signature(list(parameters.values()), sees_all=True)
+        said = self.config.description if description is None else description
+        super().__init__(name, said, signature, **options)
 
-    @classmethod
-    def of(
-        cls,
-        template: str | PromptTemplate,
-        name: str | None,
-        description: str | None,
-        format: str | None,
-        settings: SettingsLike,
-        **options: Unpack[FunctionOptions],
-    ) -> PromptFunction:
-        if not isinstance(template, PromptTemplate):
-            template = PromptTemplate(template, format=format or "semantic-kernel")
-        chosen = PromptExecutionSettings.of(settings)
-        return cls(template, name or "prompt", description or "", chosen, **options)
+    def _declared(self, variable: InputVariable) -> Parameter:
+        kind = SchemaType(variable.json_schema) if variable.json_schema else Untyped()
+        try:
+            default = None if variable.default is None else kind.convert(variable.default)
+        except Mismatch as problem:
+            error = DocumentError(f"The default of '{variable.name}' breaks its schema: {problem}")
+            raise self.config.locate(error) from None
+        return Parameter(variable.name, kind, variable.description, variable.required, default)
 
     @property
     def output_schema(self) -> dict[str, Any]:
-        return {"type": "string"}
+        """A model's answer is text, whatever that text is meant to hold."""
+        schema: dict[str, Any] = {"type": "string"}
+        if output := self.config.output_variable:
+            if output.description:
+                schema["description"] = output.description
+            if output.json_schema and output.json_schema.get("type") != "string":
+                schema["contentMediaType"] = "application/json"
+                schema["contentSchema"] = output.json_schema
+        return schema
 
     async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
         kernel = step.kernel
-        settings = self._settings.merged(step.settings)
-        service = kernel.services.for_chat(settings)
-        variables = KernelArguments({**step.arguments, **values})
+        service, settings = self._choice.resolve(kernel, self._settings.merged(step.settings))
+        variables = KernelArguments(step.arguments)
+        variables.assign(copy.deepcopy(self._defaults) | values if self._defaults else values)
         rendering = Rendering(kernel, self, variables, step.context)
         await kernel.filters.run(rendering, self._render)
         if rendering.result is not None:
@@ -81,18 +108,17 @@ class PromptFunction(KernelFunction):
         return result
 
     async def _render(self, step: Rendering) -> None:
-        step.messages = (await self.template.render(step.kernel, step.arguments)).messages
+        try:
+            step.messages = (await self.template.render(step.kernel, step.arguments)).messages
+        except TemplateError as error:
+            self.config.locate(error)
+            raise
 
 
-def inline_prompt(template: str | PromptTemplate) -> PromptFunction:
+def inline_prompt(prompt: str | PromptTemplate) -> PromptFunction:
     """The function behind `invoke_prompt`. A short prompt is likely to come again."""
-    if isinstance(template, PromptTemplate):
-        return PromptFunction(template)
-    return (_parsed if isinstance(template, str) and len(template) < 20_000 else _parse)(template)
+    short = isinstance(prompt, str) and len(prompt) < 20_000
+    return _remembered(prompt) if short else PromptFunction(prompt)
 
 
-def _parse(source: str) -> PromptFunction:
-    return PromptFunction(PromptTemplate(source))
-
-
-_parsed = functools.lru_cache(maxsize=128)(_parse)
+_remembered = functools.lru_cache(maxsize=128)(PromptFunction)

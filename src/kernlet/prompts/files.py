@@ -1,0 +1,94 @@
+"""Finds and reads prompt files: a folder with `skprompt.txt`, or a YAML file."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernlet.documents import parse_json, parse_yaml, read_text
+from kernlet.errors import DocumentError, report
+from kernlet.prompts.config import PromptTemplateConfig
+from kernlet.prompts.generations import DEFAULT_KEYS, read_config
+from kernlet.prompts.sections import Notify, Section
+from kernlet.prompts.sources import Source
+
+TEMPLATE, CONFIG = "skprompt.txt", "config.json"
+
+
+def _warn(notice: DocumentError) -> None:
+    report(str(notice))
+
+
+def read_prompt(path: str | os.PathLike[str], notify: Notify = _warn) -> PromptTemplateConfig:
+    """`notify` is told of what is wrong but leaves the prompt usable."""
+    path = Path(path)
+    if not path.exists():
+        raise DocumentError("There is no such file or folder.", path=str(path))
+    if is_yaml(path):
+        return read_yaml(_source(path), path.stem, notify)
+    if not path.is_dir() and path.name.lower() not in (TEMPLATE, CONFIG):
+        raise DocumentError(
+            f"A prompt is a .yaml file, or a folder with {TEMPLATE}.", path=str(path)
+        )
+    folder = path if path.is_dir() else path.parent
+    if (template_file := _file(folder, TEMPLATE)) is None:
+        raise DocumentError(f"The folder has no {TEMPLATE}.", path=str(folder))
+    template, config_file = _source(template_file), _file(folder, CONFIG)
+    config = _source(config_file) if config_file else Source("")
+    top = Section(config.parse(parse_json) if config.text.strip() else None, config, notify)
+    top.spelling("name")  # as in SK, the folder's name and file win
+    top.spelling("template")
+    for entry in entries(folder):
+        if entry != config_file and entry.name.lower().startswith("config."):
+            notify(DocumentError(f"This file is not read. Name it {CONFIG}.", path=str(entry)))
+    return read_config(top, template.text, Path(os.path.abspath(folder)).name, template)
+
+
+def read_yaml(source: Source, name: str, notify: Notify = _warn) -> PromptTemplateConfig:
+    top = Section(source.parse(lambda text: parse_yaml(text, DEFAULT_KEYS)), source, notify)
+    template = top.take(str, "template")
+    if template is None:
+        raise top.problem("A YAML prompt needs a 'template'.")
+    return read_config(top, template, top.take(str, "name") or name, source)
+
+
+def _source(path: Path) -> Source:
+    return Source(read_text(path), str(path))
+
+
+def _file(folder: Path, name: str) -> Path | None:
+    found = [entry for entry in entries(folder) if entry.name.lower() == name]
+    if len(found) > 1:
+        raise DocumentError(
+            f"Keep only one of {found[0].name} and {found[1].name}.", path=str(folder)
+        )
+    return found[0] if found else None
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder holds, in order, less hidden files such as those that macOS adds."""
+    try:
+        return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__")))
+    except OSError as error:
+        raise DocumentError(f"{error.strerror}.", path=str(folder)) from None
+
+
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml") and not path.is_dir()
+
+
+def is_prompt(path: Path) -> bool:
+    """Whether it is meant as a prompt, even a broken one."""
+    if not path.is_dir():
+        return is_yaml(path)
+    names = [entry.name.lower() for entry in entries(path)]
+    return any(name == CONFIG or name.startswith("skprompt") for name in names)
+
+
+def prompts_under(path: Path) -> Iterator[Path]:
+    """Every prompt at or below a path. Links to folders are followed only to a prompt."""
+    if is_prompt(path):
+        yield path
+    if path.is_dir():
+        for entry in entries(path):
+            if is_prompt(entry) or not entry.is_symlink():
+                yield from [entry] if entry.is_symlink() else prompts_under(entry)

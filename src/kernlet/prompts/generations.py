@@ -1,0 +1,174 @@
+"""Reads every generation of Semantic Kernel's config into `PromptTemplateConfig`."""
+
+from typing import Any
+
+from kernlet.documents import parse_json
+from kernlet.errors import ConfigurationError, DocumentError
+from kernlet.prompts.config import InputVariable, OutputVariable, PromptTemplateConfig
+from kernlet.prompts.sections import Section
+from kernlet.prompts.sources import Source
+from kernlet.settings import Budget, FunctionCallBehavior, PromptExecutionSettings
+from kernlet.templates.languages import compiler_for
+
+DEFAULT_KEYS = ("default", "default_value", "defaultValue")
+
+# Other names that .NET, SK's Python port and the providers have for a setting.
+_OTHER_NAMES = {
+    "model_id": ("ai_model_id",),
+    "max_tokens": ("max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict"),
+    "stop": ("stop_sequences",),
+    "choices": ("results_per_prompt", "number_of_responses", "candidate_count"),
+    "logit_bias": ("token_selection_biases",),
+    "system_prompt": ("chat_system_prompt", "chat_developer_prompt"),
+    "parallel_calls": ("parallel_tool_calls",),
+    "extra": ("extension_data", "extra_body"),
+}
+
+
+def read_config(top: Section, template: str, name: str, source: Source) -> PromptTemplateConfig:
+    top.spelling("schema")
+    top.spelling("type")
+    template_format = top.take(str, "template_format") or "semantic-kernel"
+    try:
+        compiler_for(template_format)
+    except ConfigurationError as error:
+        raise top.problem(str(error), "template_format") from None
+    config = PromptTemplateConfig(
+        template,
+        name,
+        top.take(str, "description", default=""),
+        template_format,
+        _variables(top),
+        _output(top.section("output_variable")),
+        _settings_by_service(top),
+        top.take(bool, "allow_dangerously_set_content", default=False),
+        source,
+    )
+    top.finish()
+    return config
+
+
+def _variables(top: Section) -> list[InputVariable]:
+    oldest = top.section("input")
+    sections = oldest.sections("parameters") + top.sections("input_variables", "input_parameters")
+    oldest.finish()
+    variables: dict[str, InputVariable] = {}
+    for section in sections:
+        name = section.take(str, "name")
+        if not name or name in variables:
+            raise section.problem(
+                f"'{name}' is declared twice." if name else "A variable has no name."
+            )
+        default = section.take(Any, *DEFAULT_KEYS)
+        required = section.take(bool, "is_required", "required")
+        schema = _schema(section)
+        # Old files give every variable an empty default, even one that they call required.
+        if default == "" and (required or schema):
+            default, required = None, bool(required)
+        variables[name] = InputVariable(
+            name,
+            section.take(str, "description", default=""),
+            default,
+            required is not False,
+            schema,
+            section.take(bool, "allow_dangerously_set_content", default=False),
+        )
+        section.finish()
+    return list(variables.values())
+
+
+def _output(section: Section) -> OutputVariable | None:
+    output = OutputVariable(section.take(str, "description", default=""), _schema(section))
+    section.finish()
+    return output if section.data else None
+
+
+def _schema(section: Section) -> dict[str, Any] | None:
+    """SK's Python port has it as JSON text."""
+    schema = section.take(dict | str, "json_schema")
+    if not schema:
+        return None
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        schema = parse_json(schema) if isinstance(schema, str) else schema
+        Draft202012Validator.check_schema(schema)
+    except (DocumentError, SchemaError) as error:
+        cause = error.message if isinstance(error, SchemaError) else error.problem
+        raise section.problem(f"This is not a JSON Schema: {cause}", "json_schema") from None
+    return schema if isinstance(schema, dict) else None
+
+
+def _settings_by_service(top: Section) -> dict[str, PromptExecutionSettings]:
+    found: dict[str, PromptExecutionSettings] = {}
+    key = top.spelling("execution_settings", "models")
+    if key and isinstance(top.data[key], list):
+        for settings in map(_settings, top.sections(key)):
+            found.setdefault(settings.service_id or settings.model_id or "default", settings)
+    elif key:
+        services = top.section(key)
+        if all(isinstance(value, dict | None) for value in services.data.values()):
+            found = {id: _settings(services.child(id, v)) for id, v in services.data.items()}
+        else:  # settings with no service above them, which can only mean the default
+            found = {"default": _settings(services)}
+    completion = top.section("completion")
+    preferred = top.take(list[str], "default_services", default=[])
+    if completion.data or preferred:
+        shared = _settings(completion) if completion.data else found.get("default")
+        for id in (*preferred, "default"):
+            found.setdefault(id, shared or PromptExecutionSettings())
+    return found
+
+
+def _settings(section: Section) -> PromptExecutionSettings:
+    settings = _calling(section)
+    for name in PromptExecutionSettings.__struct_fields__:
+        if name == "function_call_behavior":
+            continue
+        if key := section.spelling(name, *_OTHER_NAMES.get(name, ())):
+            try:
+                settings = settings.merged(PromptExecutionSettings.of({name: section.data[key]}))
+            except ConfigurationError as error:
+                raise section.problem(str(error), key) from None
+    section.finish(" A vendor's own settings go under 'extra'.")
+    return settings
+
+
+def _calling(settings: Section) -> PromptExecutionSettings:
+    """The settings that `function_choice_behavior` stands for."""
+    key = settings.spelling("function_choice_behavior", "function_call_behavior")
+    if key is None:
+        return PromptExecutionSettings()
+    value = settings.data[key]
+    section = settings.child(key, {"type": value} if isinstance(value, str) else value)
+    choice = section.take(str, "type", default="auto").lower()
+    if choice not in ("auto", "required", "none"):
+        raise section.problem(f"'{choice}' is not one of auto, required and none.")
+    filters, options = section.section("filters"), section.section("options")
+    lists = [
+        section.take(list[str], "functions"),
+        filters.take(list[str], "included_plugins"),
+        filters.take(list[str], "included_functions"),
+    ]
+    included = [name for names in lists for name in names or ()]
+    if lists[1] and (lists[0] or lists[2]):
+        raise filters.problem("List either plugins or functions. A list may hold both.")
+    excluded = filters.take(list[str], "excluded_plugins", default=[])
+    excluded += filters.take(list[str], "excluded_functions", default=[])
+    rounds = section.take(int, "maximum_auto_invoke_attempts")
+    automatic = section.take(bool, "auto_invoke", default=True) and rounds != 0
+    parallel = options.take(bool, "allow_parallel_calls")
+    if options.take(bool, "allow_concurrent_invocation") is False:
+        parallel = False
+    options.spelling("allow_strict_schema_adherence")  # arguments are always validated
+    options.spelling("retain_argument_types")  # and always typed
+    for part in (section, filters, options):
+        part.finish()
+    if rounds is not None and rounds < 0:
+        raise section.problem("The number of attempts cannot be negative.")
+    functions = None if lists == [None] * 3 else tuple(included)
+    return PromptExecutionSettings(
+        function_call_behavior=FunctionCallBehavior(choice, functions, automatic, tuple(excluded)),
+        budget=Budget(rounds=rounds) if rounds else None,
+        parallel_calls=parallel,
+    )

@@ -1,0 +1,70 @@
+"""Which of a prompt's sets of settings applies, and on which service."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from kernlet.errors import report
+from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings, SettingsLike
+
+if TYPE_CHECKING:
+    from kernlet.kernel import Kernel
+
+
+class SettingsChoice:
+    """A caller knows the kernel, so what it names must exist. A prompt's author may not."""
+
+    def __init__(self, by_service: Mapping[str, SettingsLike], owner: str) -> None:
+        sets = {key: PromptExecutionSettings.of(value) for key, value in by_service.items()}
+        self._fallback = sets.get("default") or next(iter(sets.values()), DEFAULT_SETTINGS)
+        self._by_name: dict[str, PromptExecutionSettings] = {}
+        for key, settings in sorted(sets.items(), key=lambda item: item[0] == "default"):
+            for name in (key, settings.service_id, settings.model_id):
+                if name and name != "default":
+                    self._by_name.setdefault(name, settings)
+        self._owner = owner
+        self._reported: set[str] = set()
+
+    def resolve(
+        self, kernel: Kernel, caller: PromptExecutionSettings
+    ) -> tuple[Any, PromptExecutionSettings]:
+        services = kernel.services
+        service = None
+        if not (caller.service_id or caller.model_id):
+            found = (services.find_model(name) for name in self._by_name)
+            service = next((candidate for candidate in found if candidate is not None), None)
+        if service is None:
+            service = services.get_model(caller)
+        own = self._fallback
+        if self._by_name:
+            names = services.names_of(service)
+            own = next((self._by_name[name] for name in names if name in self._by_name), own)
+        if own.function_call_behavior and not caller.function_call_behavior:
+            own = self._without_missing_functions(kernel, own)
+        return service, own.merged(caller)
+
+    def _without_missing_functions(
+        self, kernel: Kernel, settings: PromptExecutionSettings
+    ) -> PromptExecutionSettings:
+        def exists(item: Any) -> bool:
+            plugins = kernel.plugins
+            return not isinstance(item, str) or item in plugins or bool(plugins.find(item))
+
+        behavior = settings.function_call_behavior
+        assert behavior is not None
+        missing = {
+            name for name in (*(behavior.functions or ()), *behavior.exclude) if not exists(name)
+        }
+        if not missing:
+            return settings
+        for name in sorted(missing - self._reported):
+            report(f"{self._owner} lists the function '{name}', which the kernel does not have.")
+        self._reported |= missing
+        functions = behavior.functions and tuple(filter(exists, behavior.functions))
+        behavior = replace(
+            behavior, functions=functions, exclude=tuple(filter(exists, behavior.exclude))
+        )
+        return replace(settings, function_call_behavior=behavior)

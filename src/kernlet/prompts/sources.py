@@ -1,0 +1,55 @@
+"""The text of a prompt's file, and how to find places in it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernlet.errors import DocumentError
+
+
+@dataclass(frozen=True)
+class Source:
+    """Parsers give no places for keys, so these are found by searching the text."""
+
+    text: str
+    path: str | None = None
+
+    def parse(self, parser: Callable[[str], Any]) -> Any:
+        try:
+            return parser(self.text)
+        except DocumentError as error:
+            error.path = self.path
+            raise
+
+    def problem(self, keys: tuple[str, ...], problem: str) -> DocumentError:
+        """An error at the last of some nested keys."""
+        error = DocumentError.at(self.text, self._find(keys), problem)
+        error.path = self.path
+        return error
+
+    def _find(self, keys: tuple[str, ...]) -> int:
+        offset = 0
+        for depth, key in enumerate(keys):
+            name = rf"""["']?{re.escape(key)}["']?\s*:"""
+            # In YAML a key of the first level starts its line, which a template's text never does.
+            patterns = [f"(?m)^{name}"] * (depth == 0) + [rf"""(?<![\w"']){name}"""]
+            found = (re.compile(pattern).search(self.text, offset) for pattern in patterns)
+            offset = next((match.start() for match in found if match), offset)
+        return offset
+
+    def locate(self, error: DocumentError, template: str) -> None:
+        """Move an error from a template to this file, which is the template or holds it."""
+        error.path = self.path
+        if self.text == template or error.line is None:
+            return
+        offset = self._find(("template",))
+        end = self.text.find(":", offset) + 1
+        *before, line = template.split("\n")[: error.line]
+        for earlier in before:
+            if earlier.strip() and (at := self.text.find(earlier, end)) >= 0:
+                end = at + len(earlier)
+        if (at := self.text.find(line, end)) >= 0:
+            offset = at + (error.column or 1) - 1
+        place = DocumentError.at(self.text, offset, "")
+        error.line, error.column = place.line, place.column
