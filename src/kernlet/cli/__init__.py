@@ -8,10 +8,9 @@ import warnings
 
 import click
 
-from kernlet.cli.terminal import note
-from kernlet.errors import KernelError
+from kernlet.cli.terminal import explain, note
 
-_COMMANDS = ("ask", "chat")
+_COMMANDS = ("ask", "chat", "run", "check", "functions")
 
 
 class _Commands(click.Group):
@@ -46,6 +45,5 @@ def main() -> None:
     try:
         kernlet(prog_name="kernlet")
     except Exception as error:
-        kind = "" if isinstance(error, KernelError) else f"{type(error).__name__}: "
-        note(f"Error: {kind}{error}", "red", limit=2000)
+        note(f"Error: {explain(error)}", "red", limit=2000)
         sys.exit(1)

@@ -12,7 +12,7 @@ from kernlet.contents import to_text
 @options.plugin_option
 @options.model_option
 @options.system_option
-@click.option("--json", "as_json", is_flag=True, help="Print the answer, calls and usage as JSON.")
+@options.json_option
 def ask(
     question: tuple[str, ...],
     plugins: tuple[str, ...],

@@ -21,7 +21,10 @@ plugin_option = click.option(
     "plugins",
     multiple=True,
     metavar="SOURCE",
-    help=f"A Python file, or one of {', '.join(BUILT_IN)}. May be repeated.",
+    help=f"A folder of prompts, a Python file, or one of {', '.join(BUILT_IN)}. May be repeated.",
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the answer, calls and usage as JSON."
 )
 system_option = click.option("--system", "-s", help="Instructions for the model.")
 

@@ -21,6 +21,8 @@ def load_plugin(source: str) -> KernelPlugin:
     if not path.exists():
         hint = "" if path.suffix else suggest(source, BUILT_IN)
         raise ConfigurationError(f"'{source}' is neither a file nor a built-in plugin.{hint}")
-    if path.suffix.lower() != ".py":
-        raise ConfigurationError(f"{source} is not a Python file.")
-    return plugin_from_file(path)
+    if path.suffix.lower() == ".py":
+        return plugin_from_file(path)
+    from kernlet.prompts.folders import plugin_from_path
+
+    return plugin_from_path(path, python=False)

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from kernlet import (
-    CallResult,
     ChatHistory,
     FunctionCall,
     FunctionResult,
@@ -45,28 +44,30 @@ def describe(call: FunctionCall) -> str:
     return f"{call.name}({call.raw_arguments or ', '.join(values)})"
 
 
-def _describe_result(result: CallResult) -> str:
-    error = result.error
-    if error is None or isinstance(error, KernelError):
-        return result.text if error is None else f"Error: {error}"
-    return f"{type(error).__name__}: {error}"
+def explain(error: Exception) -> str:
+    return str(error) if isinstance(error, KernelError) else f"{type(error).__name__}: {error}"
+
+
+def write(text: str) -> None:
+    """Text on standard output. A file or a pipe gets it as it is."""
+    print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
 def show(stream: Stream[Any], *, answer: bool = True) -> FunctionResult[Any]:
     """Read a stream to its end. With `answer` off, only calls and results are shown."""
-    terminal, line_open = sys.stdout.isatty(), False
+    line_open = False
     try:
         with stream:
             for chunk in stream:
                 if chunk.text and answer:
-                    print(printable(chunk.text) if terminal else chunk.text, end="", flush=True)
+                    write(chunk.text)
                     line_open = not chunk.text.endswith("\n")
                 elif chunk.call:
                     print(end="\n" * line_open, flush=True)
                     line_open = False
                     note(f"→ {describe(chunk.call)}")
                 elif result := chunk.result:
-                    said = _describe_result(result)
+                    said = explain(result.error) if result.error else result.text
                     note(f"← {result.call.name}: {said}", "yellow" if result.error else None)
     finally:
         print(end="\n" * line_open, flush=True)
@@ -83,7 +84,7 @@ def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> Fu
 def as_json(result: FunctionResult[Any]) -> dict[str, Any]:
     calls = [
         {"name": r.call.name, "arguments": r.call.arguments}
-        | ({"error": _describe_result(r)} if r.error else {"result": r.text})
+        | ({"error": explain(r.error)} if r.error else {"result": r.text})
         for r in result.call_results
     ]
     return {
