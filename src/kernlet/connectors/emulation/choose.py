@@ -29,8 +29,8 @@ _NO_FUNCTION = (
     "small talk: Greet, thank or chat.",
     "unknown",
 )
-# In nats. A function must beat every kind of "no function" by the larger of the first two.
-_LEAD, _LEAD_PER_TOKEN = 2.0, 0.3
+# In nats. A function must beat every kind of "no function" by a lead that grows with the request.
+_LEAST_LEAD, _LEAD_PER_TOKEN, _MOST_LEAD = 2.0, 0.3, 3.5
 _NAMED_WORD, _UNNAMED_WORD = 1.0, -0.5
 # Time grows with the number of functions times the length of the request.
 _MOST_SCORED = 40
@@ -47,13 +47,15 @@ async def choose(
     tools = _shortlist(tools, asked)
     headings = [*_NO_FUNCTION, *map(_heading, tools)]
     prompts = [f"{_EXAMPLES}Function: {heading}\nRequest:" for heading in headings]
-    scores = await guide.score(prompts, f" {clip(request)}\n")
+    text = f" {clip(request)}\n"
+    scores = await guide.score(prompts, text)
     totals = [sum(score.logprobs) for score in scores]
-    margin = max(_LEAD, _LEAD_PER_TOKEN * len(scores[0].logprobs))
-    bar = max(totals[: len(_NO_FUNCTION)]) + margin
+    length = len(scores[0].logprobs) - sum(map(str.isdigit, text))  # no function predicts a digit
+    lead = min(max(_LEAST_LEAD, _LEAD_PER_TOKEN * length), _MOST_LEAD)
+    bar = max(totals[: len(_NO_FUNCTION)]) + lead
     ranks = []
     for tool, total in zip(tools, totals[len(_NO_FUNCTION) :], strict=True):
-        name = words(short_name(tool))
+        name = name_words(tool)
         if required or total + _NAMED_WORD * bool(name & asked) > bar:
             # Near twins, such as `now` and `utc_now`, score alike. Their names tell them apart.
             fit = _NAMED_WORD * len(name & asked) + _UNNAMED_WORD * len(name - asked)
@@ -65,6 +67,11 @@ async def choose(
 def words(text: str) -> set[str]:
     """The words of a sentence or an identifier, in lower case."""
     return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))
+
+
+def name_words(tool: Tool) -> set[str]:
+    """The telling words of a function's name: not "in", "of" or "to"."""
+    return {word for word in words(short_name(tool)) if len(word) > 2}
 
 
 def short_name(tool: Tool) -> str:

@@ -117,7 +117,10 @@ def _bound(node: Json, request: str, plain: bool) -> Json:
     if "array" in kinds:
         _limit(node, "Items", 2 if plain else max(8, len(request.split())))
     if node.get("properties"):
-        node.setdefault("additionalProperties", False)
+        node["additionalProperties"] = False
+        if plain:  # an optional part may hold the schema itself
+            wanted = node.get("required", ())
+            node["properties"] = {k: v for k, v in node["properties"].items() if k in wanted}
     elif "object" in kinds:
         _limit(node, "Properties", len(node.get("required", ())) + (1 if plain else 8))
     return node

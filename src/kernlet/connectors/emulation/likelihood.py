@@ -1,12 +1,11 @@
 """The method for tiny models: choose a function, fill in its arguments, then word the result."""
 
-import math
 import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from kernlet.connectors.emulation.choose import choose, clip, words
+from kernlet.connectors.emulation.choose import choose, clip, name_words, words
 from kernlet.connectors.emulation.fill import fill, is_stated
 from kernlet.connectors.emulation.guided import Guide
 from kernlet.contents import FunctionCall, FunctionOutput, Message, Usage
@@ -53,16 +52,18 @@ async def decide(guide: Guide, request: ChatRequest) -> tuple[list[FunctionCall]
     if not required and (not text.strip() or _results_of_turn(turn)):
         return [], Usage()  # such a model cannot tell whether a result is enough
     tool, usage = await choose(guide, list(request.tools), text, required=required)
-    if tool is not None:
-        call, spent = await fill(guide, tool, text)
-        return [call], usage + spent
     last = [call for message in earlier[-1] for call in message.calls] if earlier else []
-    if not (last and last[-1].name in request.tools.by_name and _FOLLOW_UP.match(text)):
+    named = tool is not None and name_words(tool) & words(text)
+    if last and last[-1].name in request.tools.by_name and _FOLLOW_UP.match(text) and not named:
+        # "And in Tokyo?" repeats the last call, with the values that it gives.
+        call, spent = await fill(guide, request.tools.by_name[last[-1].name], text)
+        usage += spent
+        if given := {k: v for k, v in call.arguments.items() if is_stated(k, v, text)}:
+            return [replace(call, arguments=last[-1].arguments | given)], usage
+    if tool is None:
         return [], usage
-    # "And in Tokyo?" names no function. It repeats the last call, with the values that it gives.
-    call, spent = await fill(guide, request.tools.by_name[last[-1].name], text)
-    given = {name: value for name, value in call.arguments.items() if is_stated(name, value, text)}
-    return [replace(call, arguments=last[-1].arguments | given)] if given else [], usage + spent
+    call, spent = await fill(guide, tool, text)
+    return [call], usage + spent
 
 
 async def state_result(guide: Guide, request: ChatRequest) -> Reply | None:
@@ -71,26 +72,21 @@ async def state_result(guide: Guide, request: ChatRequest) -> Reply | None:
     None if that is not one short value, or the caller's settings shape the answer.
     """
     settings, outputs = request.settings, _results_of_turn(request.messages)
-    if (
-        settings.response_format not in (None, "text")
-        or settings.stop
-        or (settings.choices or 1) > 1
-    ):
+    shaped = settings.response_format not in (None, "text")
+    if shaped or settings.stop or (settings.choices or 1) > 1:
         return None
     if len(outputs) != 1 or not 0 < len(outputs[0].text.strip()) <= _SHORT_RESULT:
         return None
     (output,) = outputs
-    if (settings.max_tokens or math.inf) < len(output.text.encode()):  # a token has a byte or more
-        return None
     if output.failed:  # the model would make up a result
-        return Reply(Message.of("assistant", f"{output.name} failed: {output.text}"))
+        return Reply(Message.of("assistant", f"The call of {output.name} failed. {output.text}"))
     question = clip(_turns(request.messages)[-1][0].text)
     prompt = f"{_EXAMPLES}Question: {question}\nResult: {clip(output.text)}\nAnswer:"
     room = _SENTENCE_TOKENS + len(output.text)
     reply = await guide.write(prompt, _ONE_LINE, min(room, settings.max_tokens or room))
     sentence = reply.message.text.strip()
-    true = reply.finish_reason == "stop" and _is_faithful(sentence, output.text, question)
-    answer = Message.of("assistant", sentence if true else output.text)
+    sound = reply.finish_reason == "stop" and _is_faithful(sentence, output.text, question)
+    answer = Message.of("assistant", sentence if sound else output.text)
     return replace(reply, message=answer, finish_reason="stop")
 
 

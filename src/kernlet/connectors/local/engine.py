@@ -19,9 +19,10 @@ from kernlet.services import Reply
 T = TypeVar("T")
 Json = dict[str, Any]
 
-# Below this size a model cannot follow a function manual, and seldom knows when to stop.
+# Below this size a model cannot follow a function manual, strays, and seldom knows when to stop.
 TINY_PARAMETERS = 1_000_000_000
-_TINY_MAX_TOKENS, _USUAL_MAX_TOKENS = 512, 4096
+_TINY_DEFAULTS: Json = {"max_tokens": 512, "temperature": 0.2}
+_USUAL_DEFAULTS: Json = {"max_tokens": 4096}
 _STALL_SECONDS = 3600  # a request is silent while it waits for others
 _WORD_JOINER = "\u2060"
 # Some templates mark roles with text of this shape that is no token of its own.
@@ -44,7 +45,8 @@ class _Loopback(Endpoint):
 class Model:
     """A model that is being served. It is also the `Guide` of the likelihood method."""
 
-    def __init__(self, ready: Ready, name: str) -> None:
+    def __init__(self, worker: Worker, ready: Ready, name: str) -> None:
+        self._worker = worker  # its process lasts while anyone holds the model
         self.ready = ready
         self.tiny = ready.parameters < TINY_PARAMETERS
         self._endpoint = _Loopback(ready, name)
@@ -71,8 +73,7 @@ class Model:
         self, path: str, body: Json, decoder: Callable[[], Decoder[T]], emit: Emit | None = None
     ) -> T:
         """Run one request. Cancelling it closes the connection, which stops the generation."""
-        limit = _TINY_MAX_TOKENS if self.tiny else _USUAL_MAX_TOKENS
-        body = {"id_slot": MAIN_SLOT, "max_tokens": limit} | body
+        body = {"id_slot": MAIN_SLOT} | (_TINY_DEFAULTS if self.tiny else _USUAL_DEFAULTS) | body
         return await self._endpoint.post(path, body, decoder, emit)
 
     async def write(self, prompt: str, grammar: str, max_tokens: int) -> Reply:
@@ -141,7 +142,7 @@ class Engine:
             worker = self._worker
         ready = await worker.ready()
         if self._model is None or self._model.ready is not ready:
-            self._model = Model(ready, self._name)
+            self._model = Model(worker, ready, self._name)
         return self._model
 
     def close(self) -> None:

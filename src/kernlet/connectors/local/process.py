@@ -29,6 +29,9 @@ class Worker:
                 stdout=subprocess.PIPE,
                 env={
                     "HF_HUB_VERBOSITY": "error",
+                    # OpenMP's threads wait by spinning. If another program takes one of their
+                    # cores, its default makes the model twenty times slower, and this twice.
+                    "GOMP_SPINCOUNT": "1000",
                     **os.environ,
                     "HF_HUB_DISABLE_TELEMETRY": "1",
                     "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),

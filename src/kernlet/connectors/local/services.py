@@ -59,7 +59,7 @@ class _Direct:
         self, prompt: str, settings: PromptExecutionSettings, emit: Emit | None
     ) -> Reply:
         request = ChatRequest((), settings)
-        body = self._encode(request, emit) | {"prompt": prompt}
+        body: Json = self._encode(request, emit) | {"prompt": prompt}
         del body["messages"]
         if body.pop("reasoning_effort", None):
             self._report.dropped("reasoning_effort")

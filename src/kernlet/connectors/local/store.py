@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from kernlet.connectors.local.sources import OnHub, Source
 from kernlet.errors import ConfigurationError, UnavailableError, import_extra
@@ -49,9 +50,9 @@ def _cached(label: str, identity: str, make: Callable[[Path], list[Path]]) -> Pa
     if not any(entry.glob("*.gguf")):
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
+            print(f"Preparing {label}, once, in {entry.parent}", file=sys.stderr)
             with import_extra("filelock", "local").FileLock(f"{entry}.lock"):
                 if not any(entry.glob("*.gguf")):  # another process may have made it meanwhile
-                    print(f"Preparing {label}, once, in {entry.parent}", file=sys.stderr)
                     _fill(entry, make)
         except OSError as error:
             raise ConfigurationError(
@@ -82,7 +83,7 @@ def _download(source: OnHub, work: Path) -> list[Path]:
     hub = import_extra("huggingface_hub", "local")
     name = source.repository
 
-    def ask(action: Callable[[], list[str] | str]) -> list[str] | str:
+    def ask(action: Callable[[], Any]) -> Any:
         try:
             return action()
         except Exception as error:  # the hub's errors share no root with its HTTP client's
@@ -95,7 +96,8 @@ def _download(source: OnHub, work: Path) -> list[Path]:
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             raise UnavailableError(f"'{name}' cannot be downloaded: {cause}.") from None
 
-    files = list(ask(lambda: hub.list_repo_files(name)))
+    # `list_repo_files` would retry for over 20 seconds on a machine that is offline.
+    files = [file.rfilename for file in ask(lambda: hub.model_info(name, timeout=30)).siblings]
 
     def get(file: str) -> Path:
         if file in files:

@@ -4,6 +4,7 @@ It is a process because llama.cpp holds the GIL while it loads, writes to the st
 aborts on a failed assertion, and because neither a load nor a download can be stopped in a thread.
 """
 
+import contextlib
 import json
 import os
 import secrets
@@ -31,7 +32,7 @@ _ERRORS_ONLY = 1
 def main() -> None:
     """Read an `Order`, answer it, and serve until the parent closes standard input or dies."""
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
-    threading.Thread(target=_end_with_parent).start()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     with tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), 1)
@@ -43,6 +44,8 @@ def main() -> None:
             _server, answer = _serve(llama, order, path, log)
         except KernelError as error:
             answer = Failed(str(error), isinstance(error, UnavailableError))
+        except Exception as error:  # a traceback would go to the log, which nobody sees
+            answer = Failed(f"The model cannot be loaded: {type(error).__name__}: {error}")
         answers.write(msgspec.json.encode(answer) + b"\n")
         threading.Event().wait()
 
@@ -72,8 +75,8 @@ def _serve(llama: Any, order: Order, path: Path, log: IO[bytes]) -> tuple[object
     params.prefill_assistant = False  # a last assistant message is a finished turn
     params.verbosity = _ERRORS_ONLY
     params.chat_template = order.chat_template or ""
-    if order.threads:
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = order.threads
+    if threads := order.threads or _rationed_cores():
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     if order.gpu_layers is not None:
         params.n_gpu_layers = order.gpu_layers
     try:
@@ -92,6 +95,17 @@ def _serve(llama: Any, order: Order, path: Path, log: IO[bytes]) -> tuple[object
         takes_tools=can["supports_tools"] and can["supports_tool_calls"],
         special_tokens=_special_tokens(metadata, properties["chat_template"]),
     )
+
+
+def _rationed_cores() -> int | None:
+    """A container's share of the machine. llama.cpp would start a thread for every core."""
+    limits = [cores := os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        limits.append(max(1, quota // period))
+    return min(limits) if min(limits) < cores else None
 
 
 def _get(url: str, key: str) -> Any:
