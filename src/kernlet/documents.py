@@ -113,7 +113,7 @@ def parse_yaml(text: str, verbatim: Collection[str] = ()) -> Any:
     except yaml.YAMLError as error:
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         mark = getattr(error, "problem_mark", None)
-        raise _yaml_error(f"This is not valid YAML: {problem}.", mark) from None
+        raise _yaml_error(f"This is not valid YAML: {problem}.{_hint(text, mark)}", mark) from None
     documents = [document for document in stack[0].value if document is not None]
     if len(documents) > 1:
         raise DocumentError("The file holds several YAML documents, and may hold only one.")
@@ -147,6 +147,13 @@ def _place(done: _Open, parent: _Open) -> None:
         else:
             parent.value[parent.key] = done.value
         parent.key = _NO_KEY
+
+
+def _hint(text: str, mark: Any) -> str:
+    """Name what cannot be seen in an editor."""
+    near = "".join(text.split("\n")[max(0, mark.line - 1) : mark.line + 1]) if mark else ""
+    causes = {"\t": "a tab", "\xa0": "a no-break space", "\u3000": "a wide space", "```": "```"}
+    return next((f" There is {name} near here." for c, name in causes.items() if c in near), "")
 
 
 def _yaml_error(problem: str, mark: Any) -> DocumentError:

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kernlet.errors import DocumentError, TemplateError
+from kernlet.errors import ConfigurationError, DocumentError, TemplateError
+from kernlet.functions import Parameter
+from kernlet.functions.coercion import Mismatch
+from kernlet.functions.types import SchemaType, Untyped
 from kernlet.settings import SettingsLike
 from kernlet.templates import PromptTemplate
 
@@ -29,6 +32,16 @@ class InputVariable:
     @property
     def required(self) -> bool:
         return self.is_required and self.default is None
+
+    def as_parameter(self) -> Parameter:
+        kind = SchemaType(self.json_schema) if self.json_schema else Untyped()
+        try:
+            default = None if self.default is None else kind.convert(self.default)
+        except Mismatch as problem:
+            raise ConfigurationError(
+                f"The default of '{self.name}' breaks its schema: {problem}"
+            ) from None
+        return Parameter(self.name, kind, self.description, self.required, default)
 
 
 @dataclass(frozen=True)

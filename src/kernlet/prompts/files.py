@@ -33,6 +33,8 @@ def read_prompt(path: str | os.PathLike[str], notify: Notify = _warn) -> PromptT
     if (template_file := _file(folder, TEMPLATE)) is None:
         raise DocumentError(f"The folder has no {TEMPLATE}.", path=str(folder))
     template, config_file = _source(template_file), _file(folder, CONFIG)
+    if not template.text.strip():
+        raise DocumentError("The file is empty.", path=template.path)
     config = _source(config_file) if config_file else Source("")
     top = Section(config.parse(parse_json) if config.text.strip() else None, config, notify)
     top.spelling("name")  # as in SK, the folder's name and file win
@@ -46,7 +48,7 @@ def read_prompt(path: str | os.PathLike[str], notify: Notify = _warn) -> PromptT
 def read_yaml(source: Source, name: str, notify: Notify = _warn) -> PromptTemplateConfig:
     top = Section(source.parse(lambda text: parse_yaml(text, DEFAULT_KEYS)), source, notify)
     template = top.take(str, "template")
-    if template is None:
+    if not template:
         raise top.problem("A YAML prompt needs a 'template'.")
     return read_config(top, template, top.take(str, "name") or name, source)
 

@@ -10,14 +10,12 @@ from typing import Any, Unpack
 from kernlet.calling.loop import Conversation
 from kernlet.contents import ChatHistory, FunctionResult, KernelArguments
 from kernlet.contents.arguments import match_name
-from kernlet.errors import ContentFilterError, DocumentError, TemplateError
+from kernlet.errors import ContentFilterError, TemplateError
 from kernlet.filters import Invocation, Rendering
 from kernlet.filters.chain import no_outcome
 from kernlet.functions import FunctionOptions, KernelFunction, Parameter
-from kernlet.functions.coercion import Mismatch
 from kernlet.functions.signature import Signature
-from kernlet.functions.types import SchemaType, Untyped
-from kernlet.prompts.config import InputVariable, PromptTemplateConfig
+from kernlet.prompts.config import PromptTemplateConfig
 from kernlet.prompts.selection import SettingsChoice
 from kernlet.settings import PromptExecutionSettings, SettingsLike
 from kernlet.templates import PromptTemplate
@@ -47,7 +45,7 @@ class PromptFunction(KernelFunction):
         name = name or self.config.name
         self._settings = PromptExecutionSettings.of(settings)
         self._choice = SettingsChoice(self.config.execution_settings, name)
-        parameters = {v.name: self._declared(v) for v in self.config.input_variables}
+        parameters = {v.name: v.as_parameter() for v in self.config.input_variables}
         declared = {key.casefold() for key in parameters}
         for used in self.template.variables:
             if used.name.casefold() not in declared:
@@ -57,15 +55,6 @@ class PromptFunction(KernelFunction):
         signature = Signature(list(parameters.values()), sees_all=True)
         said = self.config.description if description is None else description
         super().__init__(name, said, signature, **options)
-
-    def _declared(self, variable: InputVariable) -> Parameter:
-        kind = SchemaType(variable.json_schema) if variable.json_schema else Untyped()
-        try:
-            default = None if variable.default is None else kind.convert(variable.default)
-        except Mismatch as problem:
-            error = DocumentError(f"The default of '{variable.name}' breaks its schema: {problem}")
-            raise self.config.locate(error) from None
-        return Parameter(variable.name, kind, variable.description, variable.required, default)
 
     @property
     def output_schema(self) -> dict[str, Any]:

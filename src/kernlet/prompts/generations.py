@@ -73,6 +73,10 @@ def _variables(top: Section) -> list[InputVariable]:
             schema,
             section.take(bool, "allow_dangerously_set_content", default=False),
         )
+        try:
+            variables[name].as_parameter()
+        except ConfigurationError as error:
+            raise section.problem(str(error), section.spelling(*DEFAULT_KEYS) or "") from None
         section.finish()
     return list(variables.values())
 
@@ -86,8 +90,10 @@ def _output(section: Section) -> OutputVariable | None:
 def _schema(section: Section) -> dict[str, Any] | None:
     """SK's Python port has it as JSON text."""
     schema = section.take(dict | str, "json_schema")
-    if not schema:
-        return None
+    return _checked_schema(schema, section, "json_schema") if schema else None
+
+
+def _checked_schema(schema: Any, section: Section, key: str) -> dict[str, Any] | None:
     from jsonschema import Draft202012Validator, SchemaError
 
     try:
@@ -95,7 +101,7 @@ def _schema(section: Section) -> dict[str, Any] | None:
         Draft202012Validator.check_schema(schema)
     except (DocumentError, SchemaError) as error:
         cause = error.message if isinstance(error, SchemaError) else error.problem
-        raise section.problem(f"This is not a JSON Schema: {cause}", "json_schema") from None
+        raise section.problem(f"This is not a JSON Schema: {cause}", key) from None
     return schema if isinstance(schema, dict) else None
 
 
@@ -130,6 +136,8 @@ def _settings(section: Section) -> PromptExecutionSettings:
                 settings = settings.merged(PromptExecutionSettings.of({name: section.data[key]}))
             except ConfigurationError as error:
                 raise section.problem(str(error), key) from None
+    if isinstance(settings.response_format, dict):
+        _checked_schema(settings.response_format, section, "response_format")
     section.finish(" A vendor's own settings go under 'extra'.")
     return settings
 

@@ -42,7 +42,7 @@ class Section:
         for key in found:
             self._unread.pop(key, None)
         found = [key for key in found if self.data[key] is not None]
-        if any(self.data[key] != self.data[found[0]] for key in found):
+        if any(self.data[key] != self.data[found[0]] for key in found[1:]):
             raise self.problem(
                 f"'{found[0]}' and '{found[-1]}' mean one thing, and differ.", found[-1]
             )
