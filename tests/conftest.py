@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.provider import Provider
+from tests.support.telemetry import Telemetry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -66,3 +67,8 @@ def program(provider, tmp_path):
 @pytest.fixture
 def cli(program):
     return functools.partial(program, "-m", "kernlet")
+
+
+@pytest.fixture
+def telemetry(monkeypatch):
+    return Telemetry(monkeypatch)

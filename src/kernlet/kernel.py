@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     T = DefaultedTypeVar("T", default=Any)
 
 S = TypeVar("S")
+_AS_IT_IS: Any = None
 
 ServiceLike = Service | str
 FunctionLike = KernelFunction | str | Callable[..., Any]
@@ -133,7 +134,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] | None = None,
+        output: TypeForm[T] = _AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> FunctionResult[T]:
@@ -152,7 +153,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] | None = None,
+        output: TypeForm[T] = _AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> Stream[T]:
@@ -166,7 +167,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] | None = None,
+        output: TypeForm[T] = _AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> FunctionResult[T]:
@@ -181,7 +182,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] | None = None,
+        output: TypeForm[T] = _AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> Stream[T]:
@@ -206,7 +207,7 @@ class Kernel:
         history: ChatHistory,
         settings: SettingsLike = None,
         *,
-        output: TypeForm[T] | None = None,
+        output: TypeForm[T] = _AS_IT_IS,
         context: Any = None,
         decisions: Decisions | None = None,
     ) -> FunctionResult[T]:
@@ -221,7 +222,7 @@ class Kernel:
         history: ChatHistory,
         settings: SettingsLike = None,
         *,
-        output: TypeForm[T] | None = None,
+        output: TypeForm[T] = _AS_IT_IS,
         context: Any = None,
         decisions: Decisions | None = None,
     ) -> Stream[T]:

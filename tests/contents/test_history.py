@@ -4,6 +4,7 @@ import pytest
 
 from kernlet import CallResult, ChatHistory, FunctionCall, HistoryError, Image, Message
 from kernlet.contents import Native, Reasoning
+from tests.support.provider import calls
 
 CALLS = tuple(FunctionCall("p.f", {"n": n}, f"c{n}") for n in range(3))
 
@@ -73,3 +74,13 @@ def test_format_version_1_keeps_opening_whole():
 def test_what_cannot_be_loaded_whole_is_refused(text, problem):
     with pytest.raises(HistoryError, match=problem):
         ChatHistory.from_json(text)
+
+
+async def test_a_stream_is_added_as_it_passes(provider):
+    history, kernel = ChatHistory(), provider.script(calls(("x", {}), text="Hm."), "a b").kernel()
+    passed = [c.text async for c in history.add_stream(kernel.invoke_prompt_stream("go")) if c.text]
+    assert passed == ["Hm.", "a", " b"]
+    assert list(history.add_stream(["c", "d"])) == ["c", "d"]
+    for _ in history.add_stream(["cut", "short"]):
+        break
+    assert list(history) == [Message.of("assistant", "a b"), Message.of("assistant", "cd")]

@@ -1,6 +1,7 @@
 """Runs one call that a model asked for. Whatever goes wrong becomes something it can be told."""
 
 import copy
+import functools
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class CallRunner:
     Attributes:
         variables: The caller's own, for a function that takes `KernelArguments`.
         may_pause: Whether a call that needs approval raises `Paused`, or goes to the approver.
-        on_begin: Told just before a call's function is invoked.
+        on_begin: Told just before a call's function begins.
     """
 
     functions: Mapping[str, KernelFunction]
@@ -77,10 +78,9 @@ class CallRunner:
             nested=True,
             decision=decision,
         )
-        if self.on_begin:
-            self.on_begin(asked)
+        on_start = self.on_begin and functools.partial(self.on_begin, asked)
         try:
-            result = await function.invoke(invocation, pause=self.may_pause)
+            result = await function.invoke(invocation, pause=self.may_pause, on_start=on_start)
         except RunStopped:
             raise
         except Exception as error:

@@ -53,9 +53,6 @@ class Ledger:
     def begin(self, call: FunctionCall) -> None:
         self.write(call, _note(call, UNKNOWN))
 
-    def postpone(self, call: FunctionCall) -> None:
-        self.write(call, _note(call, NOT_RUN))
-
     def write(self, call: FunctionCall, message: Message) -> None:
         old, index = self._entries[call.id]
         self.history._replace(old, message, index)

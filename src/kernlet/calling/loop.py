@@ -30,6 +30,7 @@ from kernlet.functions import Decision
 from kernlet.functions.approval import Paused
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.runs import Run
+from kernlet.runtime import telemetry
 from kernlet.services import ChatRequest, ChatService, Reply, TextService
 from kernlet.settings import FunctionCallBehavior, PromptExecutionSettings
 
@@ -79,13 +80,12 @@ class Conversation:
         self._results: list[CallResult] = []
 
     async def run(self, decisions: Decisions | None = None) -> FunctionResult[Any]:
-        async with self._run:
-            with self._ledger:
-                if pending := self._settle(decisions or {}):
-                    ended = await self._call(self._history.pending_calls, pending)
-                    if ended:
-                        return ended
-                return await self._converse()
+        with telemetry.span("invoke_agent", {"gen_ai.operation.name": "invoke_agent"}):
+            async with self._run:
+                with self._ledger:
+                    settled = self._settle(decisions or {})
+                    ended = settled and await self._call(self._history.pending_calls, settled)
+                    return ended or await self._converse()
 
     async def _converse(self) -> FunctionResult[Any]:
         history, repairs = self._history, 0
@@ -158,13 +158,21 @@ class Conversation:
             raise HistoryError(f"These calls need a result or a decision: {', '.join(waiting)}.")
         settled = {id: Decision.of(decisions[id]) for id in pending}
         for id, decision in settled.items():
-            call = pending[id]
-            if decision.approved and call.offered and call.name not in self._offer.functions:
-                raise ConfigurationError(
-                    f"{call.name} is approved, but these settings do not offer it. "
-                    "Resume with the settings that the run began with."
-                )
+            if decision.approved and pending[id].offered:
+                self._check_approval(pending[id], decision)
         return settled
+
+    def _check_approval(self, call: FunctionCall, decision: Decision) -> None:
+        """A mistake in a decision is the caller's, so it must not use up the call."""
+        function = self._offer.functions.get(call.name)
+        if function is None:
+            raise ConfigurationError(
+                f"{call.name} is approved, but these settings do not offer it. "
+                "Resume with the settings that the run began with."
+            )
+        if decision.arguments:
+            edited = decision.edit(call.arguments, function.signature, call.name)
+            function.signature.bind(edited, call.name, from_model=True)
 
     async def _call(
         self,
@@ -208,7 +216,6 @@ class Conversation:
         try:
             result = await self._runner.run(step, decision)
         except Paused:
-            self._ledger.postpone(call)
             return None
         self._ledger.write(call, result.to_message())
         await self._tell([Chunk(result=result, round=self._round)])

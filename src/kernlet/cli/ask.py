@@ -3,7 +3,7 @@
 import click
 
 from kernlet import ChatHistory
-from kernlet.cli import options, terminal
+from kernlet.cli import options, terminal, turns
 from kernlet.contents import to_text
 
 
@@ -32,6 +32,6 @@ def ask(
     options.add_model(kernel, model)
     history = ChatHistory(system)
     history.add_user_message(text)
-    result = terminal.converse(kernel, history, answer=not as_json)
+    result = turns.converse(kernel, history, answer=not as_json)
     if as_json:
         print(to_text(terminal.as_json(result)))

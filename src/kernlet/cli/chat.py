@@ -7,7 +7,7 @@ import sys
 import click
 
 from kernlet import AuthenticationError, ChatHistory, ServiceError
-from kernlet.cli import options, terminal
+from kernlet.cli import options, terminal, turns
 
 
 @click.command()
@@ -34,7 +34,7 @@ def chat(plugins: tuple[str, ...], model: str | None, system: str | None) -> Non
         elif line:
             history.add_user_message(line)
             try:
-                terminal.converse(kernel, history)
+                turns.converse(kernel, history)
             except (KeyboardInterrupt, ServiceError) as error:
                 if not interactive or isinstance(error, AuthenticationError):
                     raise

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import click
 
 from kernlet import ConfigurationError, Kernel
+from kernlet.cli.approvals import ask_approval
 from kernlet.cli.sources import BUILT_IN, load_plugin
 from kernlet.cli.terminal import note
 
@@ -30,7 +31,7 @@ system_option = click.option("--system", "-s", help="Instructions for the model.
 
 
 def kernel_with(plugins: Iterable[str]) -> Kernel:
-    return Kernel(plugins=map(load_plugin, dict.fromkeys(plugins)))
+    return Kernel(plugins=map(load_plugin, dict.fromkeys(plugins)), approver=ask_approval)
 
 
 def add_model(kernel: Kernel, model: str | None) -> Kernel:

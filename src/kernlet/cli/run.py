@@ -13,6 +13,7 @@ from kernlet.cli import options, terminal
 from kernlet.contents import to_text
 from kernlet.contents.arguments import match_name
 from kernlet.errors import suggest
+from kernlet.filters import Invocation, Next
 from kernlet.services import ChatRequest, Reply
 
 
@@ -52,6 +53,7 @@ def run(
     if dry_run and batch:
         raise click.UsageError("--dry-run shows one run, so it cannot go with --batch.")
     function, kernel = KernelFunction.from_path(path), options.kernel_with(plugins)
+    kernel.add_filter(_never_pause)
     variables = dict(map(_assignment, assignments))
     names = [parameter.name for parameter in function.signature.parameters]
     for name in variables:
@@ -69,10 +71,17 @@ def run(
     if batch:
         from kernlet.cli.batch import run_batch
 
+        kernel.approver = None  # nobody is watching, so such a row fails
         sys.exit(bool(run_sync(run_batch(kernel, function, variables, batch, concurrency))))
     result = terminal.show(kernel.invoke_stream(function, variables), answer=not as_json)
     if as_json:
         print(to_text(terminal.as_json(result)))
+
+
+async def _never_pause(context: Invocation, next: Next) -> None:
+    """The command cannot resume a run, so calls that need approval go to the approver."""
+    context.nested = True
+    await next(context)
 
 
 def _assignment(text: str) -> tuple[str, Any]:

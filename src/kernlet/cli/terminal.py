@@ -7,10 +7,8 @@ from typing import Any
 import click
 
 from kernlet import (
-    ChatHistory,
     FunctionCall,
     FunctionResult,
-    Kernel,
     KernelError,
     Stream,
 )
@@ -74,11 +72,6 @@ def show(stream: Stream[Any], *, answer: bool = True) -> FunctionResult[Any]:
     if ending := _ENDINGS.get(stream.result.finish_reason or ""):
         note(ending, "yellow")
     return stream.result
-
-
-def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> FunctionResult[Any]:
-    """One turn of a chat, with all of the kernel's functions on offer."""
-    return show(kernel.chat_stream(history, {"function_call_behavior": "auto"}), answer=answer)
 
 
 def as_json(result: FunctionResult[Any]) -> dict[str, Any]:

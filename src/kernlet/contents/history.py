@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import msgspec
@@ -58,6 +58,13 @@ class ChatHistory(Sequence[Message]):
 
     def add_assistant_message(self, *content: Any) -> None:
         self.add(Message.of("assistant", *content))
+
+    def add_stream(self, chunks: Iterable[Any] | AsyncIterable[Any]) -> _Transcriber:
+        """Pass on a stream of chunks or strings, and at its end append its answer as a message.
+
+        Read what this returns with `for` or `async for`. A stream that is cut adds nothing.
+        """
+        return _Transcriber(self, chunks)
 
     def _answer(self, message: Message) -> int:
         """Put an output in its place, and return that place."""
@@ -150,3 +157,25 @@ class ChatHistory(Sequence[Message]):
 
     def __repr__(self) -> str:
         return f"ChatHistory(messages={self._messages!r})"
+
+
+class _Transcriber:
+    def __init__(self, history: ChatHistory, chunks: Any) -> None:
+        self._history, self._chunks = history, chunks
+        self._pieces: list[str] = []
+        self._round = 0
+
+    def _note(self, chunk: Any) -> Any:
+        if (round := getattr(chunk, "round", 0)) != self._round:  # the answer is the last round's
+            self._round, self._pieces = round, []
+        self._pieces.append(str(chunk))
+        return chunk
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from map(self._note, self._chunks)
+        self._history.add_assistant_message("".join(self._pieces))
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        async for chunk in self._chunks:
+            yield self._note(chunk)
+        self._history.add_assistant_message("".join(self._pieces))

@@ -7,11 +7,19 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from kernlet.errors import ConfigurationError
+from kernlet.filters import observers
 from kernlet.filters.contexts import Filter, Invocation, ModelCall, ModelRequest, Next, Rendering
 
 C = TypeVar("C")
 
 _KINDS = (Invocation, Rendering, ModelRequest, ModelCall)
+# A request is observed inside the filters, so that one answered from a cache is not counted.
+_OBSERVERS: dict[type, tuple[list[Filter], list[Filter]]] = {
+    Invocation: ([observers.observe_function], []),
+    Rendering: ([], []),
+    ModelRequest: ([], [observers.observe_request]),
+    ModelCall: ([observers.observe_call], []),
+}
 
 
 class FilterChain:
@@ -32,7 +40,11 @@ class FilterChain:
             self._filters[kind] += (filter,)
 
     def run(self, context: C, step: Callable[[C], Awaitable[None]]) -> Awaitable[None]:
-        for filter in reversed(self._filters[type(context)]):
+        filters = self._filters[type(context)]
+        if observers.is_on():
+            before, after = _OBSERVERS[type(context)]
+            filters = (*before, *filters, *after)
+        for filter in reversed(filters):
             step = functools.partial(_through, filter, step)
         return step(context)
 

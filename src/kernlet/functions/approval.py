@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kernlet.contents import FunctionCall
+from kernlet.contents import FunctionCall, KernelArguments
 from kernlet.errors import ApprovalRefused, ConfigurationError, suggest
 from kernlet.functions.signature import Signature
 
@@ -41,6 +41,14 @@ class Decision:
         if not isinstance(answer, Decision):  # "no" is true, so nothing else may count
             raise ConfigurationError(f"A decision is True, False or a Decision, not {answer!r}.")
         return answer
+
+    def edit(
+        self, arguments: Mapping[str, Any], signature: Signature, owner: str
+    ) -> KernelArguments:
+        signature.check_names(self.arguments or {}, owner)
+        edited = KernelArguments(arguments)
+        edited.assign(self.arguments or {})
+        return edited
 
     def refusal(self, name: str) -> ApprovalRefused:
         return ApprovalRefused(

@@ -12,8 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
-from kernlet.contents import FunctionCall, FunctionResult, KernelArguments
-from kernlet.contents.arguments import match_name
+from kernlet.contents import FunctionCall, FunctionResult
 from kernlet.errors import ApprovalRequired, ConfigurationError, FunctionTimeout, suggest
 from kernlet.filters import Invocation
 from kernlet.filters.chain import no_outcome
@@ -155,10 +154,13 @@ class KernelFunction(ABC):
         arguments = self.signature.gather(self.qualified_name, variables, positional, named)
         return await self.invoke(Invocation(kernel, self, arguments, settings, nested=True))
 
-    async def invoke(self, step: Invocation, *, pause: bool = False) -> FunctionResult[Any]:
+    async def invoke(
+        self, step: Invocation, *, pause: bool = False, on_start: Callable[[], None] | None = None
+    ) -> FunctionResult[Any]:
         """Run the filters, the binder, the approval and the function.
 
         With `pause`, a need for approval raises `Paused` instead of going to the approver.
+        `on_start` is called just before the function itself begins.
         """
         tap = None
         if step.emit is not None:
@@ -166,7 +168,7 @@ class KernelFunction(ABC):
         async with Run(step.context, step.settings.budget) as run:
             step.context = run.context
             step.nested = step.nested or run.parent is not None
-            await step.kernel.filters.run(step, functools.partial(_execute, pause))
+            await step.kernel.filters.run(step, functools.partial(_execute, pause, on_start))
             result = step.result
             if result is None:
                 raise no_outcome("result")
@@ -180,7 +182,7 @@ class KernelFunction(ABC):
         return f"<KernelFunction {self.qualified_name}>"
 
 
-async def _execute(pause: bool, step: Invocation) -> None:
+async def _execute(pause: bool, on_start: Callable[[], None] | None, step: Invocation) -> None:
     function = step.function
     name, values = function.qualified_name, _bind(step)
     # This is inside the filters, so that the rule sees the very values that the function would.
@@ -190,6 +192,8 @@ async def _execute(pause: bool, step: Invocation) -> None:
         step.decision = await _ask_approver(step, values)
         values = _bind(step)
     step.started = True
+    if on_start:
+        on_start()
     if function.timeout is None:
         step.result = await function.call(step, values)
         return
@@ -206,11 +210,8 @@ async def _execute(pause: bool, step: Invocation) -> None:
 
 def _bind(step: Invocation) -> dict[str, Any]:
     signature, name = step.function.signature, step.function.qualified_name
-    if step.decision and (edits := step.decision.arguments):
-        signature.check_names(edits, name)
-        replaced = {match_name(key, step.arguments) for key in edits}
-        kept = {key: value for key, value in step.arguments.items() if key not in replaced}
-        step.arguments = KernelArguments({**kept, **edits})
+    if step.decision and step.decision.arguments:
+        step.arguments = step.decision.edit(step.arguments, signature, name)
     return signature.bind(step.arguments, name, from_model=step.call is not None)
 
 

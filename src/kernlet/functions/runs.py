@@ -24,6 +24,7 @@ class Run:
     """Use it with `async with`. A run that begins inside another counts toward that one too."""
 
     __slots__ = (
+        "_broken_off",
         "_deadline",
         "_ended",
         "_token",
@@ -51,6 +52,7 @@ class Run:
         self.budget, self.history = budget or _UNLIMITED, history
         self.usage, self.rounds, self.calls = NO_USAGE, 0, 0
         self._deadline: asyncio.Timeout | None = None
+        self._broken_off: ChatHistory | None = None
         self._ended = False
 
     async def __aenter__(self) -> Run:
@@ -67,17 +69,23 @@ class Run:
         self._ended = True
         if kind is not GeneratorExit:  # the collector closes a coroutine in another context
             _current.reset(self._token)
+        if error is not None and self.parent is not None:
+            self.parent._broken_off = self._conversation()
         if self._deadline is not None:
             try:
                 await self._deadline.__aexit__(kind, error, traceback)
             except TimeoutError:
                 late = BudgetExceeded(f"The run took more than its {self.budget.seconds:g} s.")
-                late.history, late.usage = self.history, self.usage
+                late.history, late.usage = self._conversation(), self.usage
                 raise late from None
         if isinstance(error, KernelError):
             error.usage = self.usage
             if self.history is not None:
                 error.history = self.history
+
+    def _conversation(self) -> ChatHistory | None:
+        """Its own history, or that of the conversation which was cancelled inside it."""
+        return self._broken_off if self.history is None else self.history
 
     def _lineage(self) -> Iterator[Run]:
         run: Run | None = self

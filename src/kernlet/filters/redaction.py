@@ -1,0 +1,82 @@
+"""Changes a model's text before anyone reads it, streamed or not."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from kernlet.contents import Chunk, Emit, Message, Part, Reasoning
+from kernlet.errors import ConfigurationError
+from kernlet.filters.contexts import Filter, ModelRequest, Next
+
+Change = Callable[[str], str]
+
+
+def redact(change: Change, *, separator: str | None = None) -> Filter:
+    """A filter that applies `change` to a model's text and reasoning, and holds a stream back.
+
+    The whole reply is held unless there is a `separator`, a character such as a newline that
+    nothing to be redacted spans. Then each piece between two of them is changed and released.
+    """
+    if separator is not None and len(separator) != 1:
+        raise ConfigurationError("A separator is one character.")
+
+    def apply(text: str) -> str:
+        pieces = text.split(separator) if separator else [text]
+        return (separator or "").join([piece and change(piece) for piece in pieces])
+
+    async def redacting(context: ModelRequest, next: Next) -> None:
+        emit = context.emit
+        held = _Held(emit, apply, separator) if emit and separator else None
+        context.emit = held
+        try:
+            await next(context)
+        finally:
+            context.emit = emit
+        if held:
+            await held.release()
+        if reply := context.reply:
+            context.reply = replace(
+                reply,
+                message=_changed(reply.message, apply),
+                alternatives=tuple(_changed(other, apply) for other in reply.alternatives),
+            )
+
+    return redacting
+
+
+def _changed(message: Message, apply: Change) -> Message:
+    """A secret may lie across two parts, so the text of each kind is changed as a whole."""
+    text, reasoning = apply(message.text), apply(message.reasoning)
+    if (text, reasoning) == (message.text, message.reasoning):
+        return message
+    waiting: dict[type, Part] = {str: text, Reasoning: Reasoning(reasoning)}
+    parts = [waiting.pop(type(p), "") if type(p) in (str, Reasoning) else p for p in message.parts]
+    return replace(message, parts=tuple(filter(None, parts)))
+
+
+class _Held:
+    """An `emit` that passes text on only up to the last separator. Call deltas are left out."""
+
+    def __init__(self, emit: Emit, apply: Change, separator: str) -> None:
+        self._emit, self._apply, self._separator = emit, apply, separator
+        self._pieces: dict[str, list[str]] = {"reasoning": [], "text": []}
+
+    async def __call__(self, chunks: list[Chunk]) -> None:
+        ready = []
+        for chunk in chunks:
+            field = "text" if chunk.text else "reasoning"
+            done, separator, rest = getattr(chunk, field).rpartition(self._separator)
+            if separator:
+                ready += self._take(field, done + separator)
+            self._pieces[field].append(rest)
+        if ready:
+            await self._emit(ready)
+
+    def _take(self, field: str, last: str = "") -> list[Chunk]:
+        text = self._apply("".join([*self._pieces[field], last]))
+        self._pieces[field] = []
+        return [Chunk(text) if field == "text" else Chunk(reasoning=text)] if text else []
+
+    async def release(self) -> None:
+        if ready := self._take("reasoning") + self._take("text"):
+            await self._emit(ready)

@@ -1,0 +1,143 @@
+"""Ways to shorten a conversation that leave it sendable.
+
+A reducer drops the oldest turns, a turn being a user's message and all that follows it. System
+messages and the newest turn are always kept, even if they alone are over the limit.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from kernlet import ChatHistory, ConfigurationError, Kernel, Message, OutputError
+from kernlet.contents import to_text
+from kernlet.experimental import experimental
+from kernlet.filters import ModelRequest, Next
+from kernlet.services import Tool
+from kernlet.settings import SettingsLike
+from kernlet.tokens import estimate_request
+
+__all__ = ["MessageReducer", "Reducer", "SummaryReducer", "TokenReducer"]
+
+_SUMMARY_PROMPT = """\
+Summarize this conversation so that it can be continued without it. Keep names, numbers, \
+decisions, what has been done and what is still open. Reply with the summary alone.
+
+{{$conversation}}"""
+_REMEMBERED_SUMMARIES = 1024
+
+
+class Reducer(ABC):
+    """Also a filter, which shortens each request and leaves the history whole."""
+
+    def __init__(self, limit: int) -> None:
+        if not isinstance(limit, int) or limit < 0:
+            raise ConfigurationError(f"A reducer's limit must be 0 or more, not {limit!r}.")
+        self.limit = limit
+
+    async def reduce(self, history: ChatHistory, kernel: Kernel | None = None) -> ChatHistory:
+        """A new, shorter history. `kernel` has the token estimator and the model, if needed."""
+        return ChatHistory(messages=await self._shorten(history.messages, (), kernel or Kernel()))
+
+    async def __call__(self, context: ModelRequest, next: Next) -> None:
+        request = context.request
+        messages = await self._shorten(request.messages, request.tools, context.kernel)
+        context.request = replace(request, messages=messages)
+        await next(context)
+
+    @abstractmethod
+    async def _shorten(
+        self, messages: Sequence[Message], tools: Iterable[Tool], kernel: Kernel
+    ) -> Sequence[Message]: ...
+
+
+def _is_system(message: Message) -> bool:
+    return message.role in ("system", "developer")
+
+
+def _cut(messages: Sequence[Message], cost: Callable[[Message], int], limit: int) -> int:
+    """Where the oldest turn begins that still fits. System messages are not counted."""
+    cut, spent = None, 0
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        spent += 0 if _is_system(message) else cost(message)
+        if spent > limit and cut is not None:
+            return cut
+        if message.role == "user":
+            cut = index
+    return 0
+
+
+def _from(messages: Sequence[Message], cut: int, *lead: Message) -> Sequence[Message]:
+    return [*filter(_is_system, messages[:cut]), *lead, *messages[cut:]] if cut else messages
+
+
+class MessageReducer(Reducer):
+    """Keeps at most `limit` messages, besides system messages."""
+
+    async def _shorten(
+        self, messages: Sequence[Message], tools: Iterable[Tool], kernel: Kernel
+    ) -> Sequence[Message]:
+        return _from(messages, _cut(messages, lambda _: 1, self.limit))
+
+
+class TokenReducer(Reducer):
+    """Keeps an estimated `limit` tokens, counting system messages and the functions on offer."""
+
+    async def _shorten(
+        self, messages: Sequence[Message], tools: Iterable[Tool], kernel: Kernel
+    ) -> Sequence[Message]:
+        estimator = kernel.token_estimator
+        room = self.limit - estimate_request(filter(_is_system, messages), tools, estimator)
+        return _from(messages, _cut(messages, lambda m: estimate_request([m], (), estimator), room))
+
+
+@experimental
+class SummaryReducer(Reducer):
+    """Past `limit` messages, has a model summarize all but the newest half of that many.
+
+    It remembers its summaries, so as a filter it asks again only when the limit is next passed.
+    """
+
+    def __init__(self, limit: int, *, settings: SettingsLike = None) -> None:
+        super().__init__(limit)
+        self._settings = settings
+        self._summaries: dict[bytes, Message] = {}
+
+    async def _shorten(
+        self, messages: Sequence[Message], tools: Iterable[Tool], kernel: Kernel
+    ) -> Sequence[Message]:
+        needed = _cut(messages, lambda _: 1, self.limit)
+        if not needed:
+            return messages
+        cut = _cut(messages, lambda _: 1, self.limit // 2)
+        # A summary is found by a digest of all that it covers, so conversations never mix.
+        digest, start, summary = hashlib.sha256(), 0, None
+        for index in range(cut):
+            digest.update(_line(messages[index]).encode(errors="replace"))
+            if known := self._summaries.get(digest.digest()):
+                start, summary = index + 1, known
+        if summary and start >= needed:
+            return _from(messages, start, summary)
+        older = [*([summary] if summary else []), *messages[start:cut]]
+        conversation = "\n".join(_line(m) for m in older if not _is_system(m))
+        result = await kernel.invoke_prompt(
+            _SUMMARY_PROMPT, conversation=conversation, settings=self._settings
+        )
+        if result.finish_reason != "stop" or not result.text.strip():
+            raise OutputError(
+                f"The summary is empty or cut: it ended with '{result.finish_reason}'."
+            )
+        # It is made of users' words, so it does not get the system's authority.
+        summary = Message.of("user", f"A summary of the conversation so far:\n{result.text}")
+        if len(self._summaries) >= _REMEMBERED_SUMMARIES:
+            self._summaries = dict(list(self._summaries.items())[_REMEMBERED_SUMMARIES // 2 :])
+        self._summaries[digest.digest()] = summary
+        return _from(messages, cut, summary)
+
+
+def _line(message: Message) -> str:
+    """A message as one line of JSON, so that no text can pass for another speaker's."""
+    calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
+    return to_text({message.role: message.text} | ({"calls": calls} if calls else {}))
