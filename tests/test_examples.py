@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from examples import support
+from kernlet import FunctionCall
 from tests.support.provider import call
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -58,3 +60,24 @@ def test_classifier(example, provider):
     provider.script('{"type": "summary", "text": "It rained."}', "Rain.")
     assert example("classifier.py", "openai:any", "Shorten: It rained.") == ["Rain."]
     assert provider.said == [("user", "Summarize this in at most 20 words:\n\nIt rained.\n")]
+
+
+def test_support_waits_for_approval_across_a_restart(example, provider):
+    provider.script(call("functions-refund", order="A1"), '{"reply": "Done.", "resolved": true}')
+    assert example("support.py", "openai:any", "A1 is broken") == ["Approve [{'order': 'A1'}]?"]
+    assert example("support.py", "openai:any", "yes") == ["{'reply': 'Done.', 'resolved': True}"]
+    assert provider.said[-1] == ("tool", "Refunded $120.")
+
+
+@pytest.mark.usefixtures("no_real_requests")
+def test_support_with_no_model(scripted_chat, tmp_path):
+    answer = {"reply": "Sorry, no.", "resolved": False}
+    model = scripted_chat(
+        [FunctionCall("functions.price", {"order": "B2"}), FunctionCall("functions.policy")],
+        FunctionCall("functions.refund", {"order": "B2"}),
+        answer,
+    )
+    assert support.support(model, "Refund B2", tmp_path / "saved").startswith("Approve")
+    assert support.support(model, "no", tmp_path / "saved") == answer
+    assert "was refused" in model.requests[-1].messages[-1].text
+    assert "B2" in support.PRICES

@@ -1,0 +1,123 @@
+"""Records a chat service to a file, and replays it."""
+
+import difflib
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kernlet import ChatService, ConfigurationError, DocumentError, Kernel, RunStopped
+from kernlet.contents import Emit
+from kernlet.documents import read_text
+from kernlet.services import ChatRequest, Reply
+from kernlet.testing.scripted import stream_words
+
+FORMAT_VERSION = 1
+# These steer the kernel, and never reach a model.
+_NOT_SENT = ("service_id", "model_id", "function_call_behavior", "budget", "system_prompt")
+
+
+class ReplayMismatch(RunStopped):
+    """A request is not in the recording. The message shows how it differs."""
+
+
+class _Exchange(msgspec.Struct, forbid_unknown_fields=True):
+    request: dict[str, Any]
+    reply: Reply
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Recording(_Versioned, forbid_unknown_fields=True):
+    model_id: str
+    exchanges: list[_Exchange]
+
+
+class RecordedChat:
+    """Replays `path`. With `record`, asks `service` instead, and writes `path` anew.
+
+    It stands above the HTTP layer, so it never sees a key. A model string is not resolved for a
+    replay, which therefore needs none. Each recorded reply is used once, in any order.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        service: ChatService | str | None = None,
+        *,
+        record: bool = False,
+    ) -> None:
+        self._path = Path(path)
+        self._service: ChatService | None = None
+        if not record:
+            self._recording = self._load()
+        elif service is None:
+            raise ConfigurationError("Recording needs a service to record.")
+        else:
+            self._service = real = Kernel(service).get_service(ChatService)
+            self._recording = _Recording(FORMAT_VERSION, real.model_id, [])
+        self.model_id = self._recording.model_id
+
+    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        asked, exchanges = _plain(request), self._recording.exchanges
+        if self._service is not None:
+            reply = await self._service.complete(request, emit)
+            exchanges.append(_Exchange(asked, reply))
+            self._save()
+            return reply
+        for index, exchange in enumerate(exchanges):
+            if exchange.request == asked:
+                del exchanges[index]
+                await stream_words(exchange.reply, emit)
+                return exchange.reply
+        raise ReplayMismatch(f"{self._path} does not have this request. {self._difference(asked)}")
+
+    def _difference(self, asked: dict[str, Any]) -> str:
+        if not self._recording.exchanges:
+            return f"All of its replies have been used. The request is:\n{_readable(asked)}"
+        now = _readable(asked).splitlines()
+        recorded = [_readable(e.request).splitlines() for e in self._recording.exchanges]
+        nearest = min(recorded, key=lambda lines: len(set(lines) ^ set(now)))
+        lines = difflib.unified_diff(nearest, now, "recorded", "now", lineterm="")
+        return "Record it again, or undo this change:\n" + "\n".join(lines)
+
+    def _load(self) -> _Recording:
+        if not self._path.exists():
+            raise DocumentError(
+                "There is no recording. Make one with record=True, or pytest --kernlet-record.",
+                path=str(self._path),
+            )
+        text = read_text(self._path)
+        try:
+            version = msgspec.json.decode(text, type=_Versioned).version
+            if version != FORMAT_VERSION:
+                raise ValueError(f"it has format version {version}. Upgrade Kernlet")
+            return msgspec.json.decode(text, type=_Recording)
+        except ValueError as error:
+            problem = f"The recording cannot be read: {error}."
+            raise DocumentError(problem, path=str(self._path)) from None
+
+    def _save(self) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
+        draft.write_text(_readable(self._recording) + "\n", "utf-8")
+        draft.replace(self._path)
+
+
+def _plain(request: ChatRequest) -> dict[str, Any]:
+    """The request as it would be read back from JSON."""
+    settings = msgspec.structs.asdict(request.settings)
+    fields = {
+        "messages": request.messages,
+        "settings": {k: v for k, v in settings.items() if v is not None and k not in _NOT_SENT},
+        "tools": list(request.tools),
+        "tool_choice": request.tool_choice,
+    }
+    return msgspec.json.decode(msgspec.json.encode(fields), type=dict[str, Any])
+
+
+def _readable(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
