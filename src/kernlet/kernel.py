@@ -22,6 +22,7 @@ from kernlet.filters import Invocation, ModelCall
 from kernlet.filters.chain import FilterChain
 from kernlet.filters.contexts import Filter
 from kernlet.functions import Approver, KernelFunction, KernelPlugin, KernelPluginCollection
+from kernlet.functions.plugins import is_function
 from kernlet.functions.runs import current_run
 from kernlet.prompts.function import inline_prompt
 from kernlet.registry import ServiceRegistry
@@ -78,8 +79,14 @@ class Kernel:
                 self.add_service(service)
         elif services is not None:
             self.add_service(services)
+        loose = []
         for plugin in plugins:
-            self.add_plugin(plugin)
+            if is_function(plugin):
+                loose.append(plugin)
+            else:
+                self.add_plugin(plugin)
+        if loose:
+            self.add_plugin(loose)
         for filter in filters:
             self.add_filter(filter)
 
@@ -235,7 +242,7 @@ class Kernel:
 
     async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult:
         """What `call.invoke(kernel)` does."""
-        runner = CallRunner(self.plugins.functions)
+        runner = CallRunner.for_call(call, self.plugins.functions)
         return await runner.run(ModelCall(self, call, context=context))
 
     def _step(
@@ -248,9 +255,10 @@ class Kernel:
         context: Any,
     ) -> Invocation:
         function = self.plugins.resolve(function)
+        values = KernelArguments(arguments)
         if variables:
             function.signature.check_keywords(variables, function.qualified_name)
-        values = KernelArguments(arguments, **variables)
+            values.assign(variables)
         chosen = PromptExecutionSettings.of(settings)
         return Invocation(self, function, values, chosen, context, output)
 

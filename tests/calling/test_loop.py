@@ -304,3 +304,32 @@ async def test_two_runs_on_one_history_raise(provider):
     assert first.text == "ok"
     assert isinstance(second, HistoryError)
     assert (await kernel.chat(history)).text == "ok"
+
+
+def test_a_function_that_exits_is_a_failed_call(provider):
+    def leave():
+        raise SystemExit(2)
+
+    kernel = provider.script(calls(("p-leave", {}), ("p-leave", {}))).kernel(leave)
+    assert [chunk.text for chunk in kernel.chat_stream(asking(), AUTO) if chunk.text] == ["ok"]
+    with pytest.raises(SystemExit):
+        list(kernel.invoke_stream(leave))
+    assert [chunk.text for chunk in kernel.chat_stream(asking())] == ["ok"]
+
+
+async def test_a_manual_call_runs_what_was_offered_with_the_runs_variables(provider):
+    def room(variables: KernelArguments):
+        return variables["room"]
+
+    kernel, settings = provider.script(call("room")).kernel(), FunctionCallBehavior.manual([room])
+    (made,) = (await kernel.invoke_prompt("go", room=7, settings=behaving(settings))).calls
+    assert (await made.invoke(kernel)).value == 7
+
+
+async def test_what_cannot_work_is_reported(provider):
+    def needs(lock: asyncio.Lock): ...
+
+    with pytest.warns(KernelWarning, match="cannot call p.needs: 'lock' has no JSON"):
+        await provider.kernel(needs).chat(asking(), AUTO)
+    with pytest.warns(KernelWarning, match="goes in `settings=`"):
+        await provider.kernel().invoke_prompt("go", temperature=0)

@@ -2,13 +2,15 @@ import pytest
 
 from kernlet import (
     ArgumentError,
+    ConfigurationError,
     ContentFilterError,
     Kernel,
     KernelArguments,
     KernelFunction,
+    KernelWarning,
     Usage,
 )
-from tests.support.provider import Turn
+from tests.support.provider import Turn, call
 
 
 def split(text: str):
@@ -61,3 +63,12 @@ async def test_a_filtered_answer_is_not_passed_on(provider):
     prompt = KernelFunction.from_prompt("{{$input}}")
     with pytest.raises(ContentFilterError):
         await provider.script(Turn(finish="content_filter")).kernel().run("a", prompt, prompt)
+
+
+async def test_an_unfinished_answer_is_not_passed_on_silently(provider):
+    prompt, kernel = KernelFunction.from_prompt("{{$input}}"), provider.kernel(len)
+    provider.script(Turn("half", finish="length"), call("p-len", obj=""))
+    with pytest.warns(KernelWarning, match="ended with 'length'"):
+        await kernel.run("a", prompt, len)
+    with pytest.raises(ConfigurationError, match="cannot leave calls"):
+        await kernel.run("a", prompt, settings={"function_call_behavior": "manual"})

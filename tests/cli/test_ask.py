@@ -13,6 +13,7 @@ def weather(city: str) -> str:
 
 def add(a: int, b: int) -> int:
     """Add two numbers."""
+    print("noise")
     return a + b
 '''
 

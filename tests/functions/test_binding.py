@@ -1,4 +1,5 @@
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -39,6 +40,10 @@ class Seat(BaseModel):
     row: int
 
 
+class Strict(BaseModel, strict=True):
+    day: date
+
+
 class Cat(BaseModel):
     kind: Literal["cat"]
     lives: int
@@ -60,6 +65,10 @@ class Dog(BaseModel):
         (float, 2, 2.0),
         (float, "0.5", 0.5),
         (Decimal, "0.10", Decimal("0.10")),
+        (Decimal, 0.1, Decimal("0.1")),
+        (Decimal | None, 2**70, Decimal(2**70)),
+        (Iterable[int], ["1"], [1]),
+        (Strict, {"day": "2027-01-02"}, Strict(day=date(2027, 1, 2))),
         (list[int], "[4,5]", [4, 5]),
         (tuple[int, str], '[4, "5"]', (4, "5")),
         (list[list[int]], ["[1]", [2]], [[1], [2]]),
@@ -91,6 +100,8 @@ async def test_values_convert(annotation, value, expected):
         (int, None),
         (str, None),
         (bool, 2),
+        (Decimal, 12345678901234567.89),
+        (Iterable[int], [1, "a"]),
         (float, 2**53 + 1),
         (list[int], [1, True]),
         (list[str], "one"),
@@ -123,6 +134,9 @@ async def test_a_model_keeps_its_own_rules_for_keys():
         seat_row: int = Field(alias="seatRow")
 
     assert (await bound(Open, {"a": 1, "b": 2})).b == 2
+    assert (await bound(tuple[Open, Param], [{"a": 1, "b": 2}, {}]))[0].b == 2
+    with pytest.raises(ArgumentError, match="tmes: unknown key"):
+        await bound(tuple[Open, Param], [{"a": 1}, {"tmes": 2}])
     assert (await bound(Aliased, {"seat_row": 1})).seat_row == 1
 
 
@@ -188,6 +202,7 @@ async def test_names_match_exactly_and_then_in_any_case():
         return x, X
 
     assert (await Kernel().invoke(append_day, INPUT="a", day2="1")).value == "a?1"
+    assert (await Kernel().invoke(append_day, {"input": "old"}, Input="new")).value == "new?0"
     assert (await Kernel().invoke(f, x=1)).value == (1, 0)
     with pytest.raises(ArgumentError, match="could mean"):
         await Kernel().invoke(append_day, {"Input": "a", "INPUT": "b"})

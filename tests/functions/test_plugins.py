@@ -1,4 +1,8 @@
+import asyncio
+import contextlib
 import functools
+import itertools
+import sqlite3
 import threading
 import types
 from collections.abc import Iterator
@@ -6,6 +10,7 @@ from collections.abc import Iterator
 import pytest
 
 from kernlet import (
+    ApprovalRequired,
     ConfigurationError,
     FunctionContext,
     Kernel,
@@ -184,3 +189,52 @@ async def test_a_bare_name_must_be_unique():
 def test_a_faulty_plugin_is_refused(source, problem):
     with pytest.raises(ConfigurationError, match=problem):
         Kernel(plugins=[Kinds(), source])
+
+
+async def test_an_override_keeps_its_marks():
+    class Bank:
+        @kernel_function(name="Pay", approval=True)
+        def pay(self): ...
+
+    class Branch(Bank):
+        def pay(self):
+            raise AssertionError("not approved")
+
+    kernel = Kernel(plugins=[Branch(), len, abs])
+    assert list(kernel.plugins.functions) == ["Branch.Pay", "functions.len", "functions.abs"]
+    for function in ("Branch.Pay", Branch().pay):
+        with pytest.raises(ApprovalRequired):
+            await kernel.invoke(function)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_generator_stays_on_one_thread(streamed):
+    def rows():
+        with contextlib.closing(sqlite3.connect(":memory:")) as database:
+            yield from (n for (n,) in database.execute("select 1 union select 2 union select 3"))
+
+    async def run():
+        if streamed:
+            return [int(chunk.text) async for chunk in Kernel().invoke_stream(rows)]
+        return (await Kernel().invoke(rows)).value
+
+    assert await asyncio.gather(*(run() for _ in range(20))) == [[1, 2, 3]] * 20
+
+
+async def test_leaving_a_stream_ends_its_generator():
+    closed = threading.Event()
+
+    def endless():
+        try:
+            yield from itertools.count()
+        finally:
+            closed.set()
+
+    async with Kernel().invoke_stream(endless) as stream:
+        await anext(stream)
+    assert await asyncio.to_thread(closed.wait, 5)
+
+
+async def test_an_iterator_can_be_read_twice():
+    result = await Kernel().invoke(lambda: map(str, [1, 2]))
+    assert (result.text, result.text, result.value) == ('["1","2"]', '["1","2"]', ["1", "2"])

@@ -163,6 +163,13 @@ def test_injected_parameters_are_hidden():
     ("doc", "description"),
     [
         ("Go.\n\nArgs:\n    city: Where to.\n    days: How\n        long.", "Go."),
+        ("Go.\n\nArgs:\n  city: Where to.\n\n  days: How long.\n\nOnce!", "Go.\n\nOnce!"),
+        (":param city: Where to.\n:param days: How long.\n:returns: km", ":returns: km"),
+        (
+            "Go.\n\nParameters\n----------\ncity\n    Where to.\ndays\n    How long.\n\n"
+            "Notes\n-----\nOnce!",
+            "Go.\n\nNotes\n-----\nOnce!",
+        ),
         ("Args:\n    city: Where to.\n    days: How long.", ""),
         ("\n    Args:\n        city: Where to.\n        days: How long.\n    ", ""),
         ("注意：走。\n\nArgs:\n    city：Where to.\n    days（int）：How long.", "注意：走。"),

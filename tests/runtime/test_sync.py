@@ -110,3 +110,11 @@ def test_ctrl_c_cancels_the_run(provider):
             print("interrupted")
     """
     assert python(provider, code) == ["cancelled", "interrupted"]
+
+
+async def test_break_frees_the_history_for_another_loop_too(provider):
+    kernel, history = provider.kernel(), asking()
+    for _ in range(20):
+        for _ in kernel.chat_stream(history):
+            break
+        assert (await kernel.chat(history)).text == "ok"

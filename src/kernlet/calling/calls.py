@@ -3,7 +3,7 @@
 import copy
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ from kernlet.functions import Decision, KernelFunction
 
 logger = logging.getLogger("kernlet")
 
+_FAILED = "Error: the function failed."
+
 
 @dataclass(slots=True)
 class CallRunner:
@@ -35,6 +37,18 @@ class CallRunner:
     variables: Mapping[str, Any] | None = None
     may_pause: bool = False
     on_begin: Callable[[FunctionCall], None] | None = None
+
+    @classmethod
+    def for_call(cls, call: FunctionCall, registered: Mapping[str, KernelFunction]) -> "CallRunner":
+        """For a call that was left to the caller. It may be to a function that no plugin has."""
+        origin: CallRunner | None = vars(call).get("origin")
+        if origin is None:  # it was made by hand, or loaded
+            return cls(registered)
+        return cls(registered if call.name in registered else origin.functions, origin.variables)
+
+    def hand_over(self, calls: Iterable[FunctionCall]) -> None:
+        for call in calls:
+            vars(call)["origin"] = CallRunner(self.functions, self.variables)
 
     async def run(self, step: ModelCall, decision: Decision | None = None) -> CallResult:
         asked = step.call
@@ -83,12 +97,15 @@ class CallRunner:
             result = await function.invoke(invocation, pause=self.may_pause, on_start=on_start)
         except RunStopped:
             raise
+        except SystemExit as exit:  # as argparse does on a bad value, which a model may well give
+            logger.error("%s tried to exit", call.name, exc_info=exit)
+            return CallResult(call, _FAILED, error=RuntimeError(f"SystemExit({exit.code!r})"))
         except Exception as error:
             mistake = isinstance(error, ArgumentError) and not invocation.started
             if mistake or isinstance(error, FunctionError):
                 return _failed(call, error)
             logger.error("%s failed", call.name, exc_info=error)
-            return CallResult(call, "Error: the function failed.", error=error)
+            return CallResult(call, _FAILED, error=error)
         try:
             text = _sendable(result.text, function.max_result_size)
         except Exception as error:

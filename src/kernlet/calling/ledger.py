@@ -10,6 +10,7 @@ from typing import Any
 
 from kernlet.contents import ChatHistory, FunctionCall, FunctionOutput, Message
 from kernlet.errors import HistoryError
+from kernlet.runtime.streams import abandoned_tasks
 
 NOT_RUN = "Error: the run stopped before this call began. It did not run."
 UNKNOWN = "Error: the run stopped after this call began; outcome unknown."
@@ -20,19 +21,18 @@ _writers: dict[int, "Ledger"] = {}
 class Ledger:
     """Holds a history for one run. Use it with `with`."""
 
-    __slots__ = ("_cancelling", "_entries", "_task", "history")
+    __slots__ = ("_entries", "_task", "history")
 
     def __init__(self, history: ChatHistory) -> None:
         self.history = history
         self._entries: dict[str, tuple[Message, int]] = {}
         self._task: asyncio.Task[Any] | None = asyncio.current_task()
-        self._cancelling = self._task.cancelling() if self._task else 0
 
     def __enter__(self) -> "Ledger":
         writer = _writers.setdefault(id(self.history), self)
         if writer is not self:
             # A stream that was just left has been told to stop, but has not had its turn yet.
-            if writer._task is None or writer._task.cancelling() <= writer._cancelling:
+            if writer._task not in abandoned_tasks:
                 raise HistoryError(
                     "Another run is using this history. Wait for it, or pass history.copy()."
                 )

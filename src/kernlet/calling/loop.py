@@ -102,6 +102,7 @@ class Conversation:
                 if not calls:
                     report(f"{self._service.model_id} did not make the call that was required.")
             if calls and not self._behavior.auto_invoke:
+                self._runner.hand_over(calls)
                 await self._tell([Chunk(call=call, round=self._round) for call in calls])
                 return self._stopped(reply, "calls", calls)
             if calls and at_limit:

@@ -3,12 +3,14 @@
 import importlib
 import logging
 import os
+import signal
 import sys
 import warnings
 
 import click
 
 from kernlet.cli.terminal import explain, note
+from kernlet.runtime.threads import any_busy
 
 _COMMANDS = ("ask", "chat", "run", "check", "functions")
 
@@ -47,3 +49,7 @@ def main() -> None:
     except Exception as error:
         note(f"Error: {explain(error)}", "red", limit=2000)
         sys.exit(1)
+    finally:
+        if any_busy():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            note("Waiting for a function that is still running. Ctrl-C leaves without it.")

@@ -1,6 +1,7 @@
 """Runs a function on every row of a JSONL file."""
 
 import asyncio
+import contextlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,7 +40,7 @@ async def run_batch(
             failed += "error" in record
             progress.advance(bar)
             while printed in finished:
-                print(to_text(finished.pop(printed)), flush=True)
+                print(to_text(finished.pop(printed)), file=records, flush=True)
                 printed += 1
 
     with Progress(
@@ -49,12 +50,14 @@ async def run_batch(
         redirect_stdout=sys.stdout.isatty(),
         disable=not sys.stderr.isatty(),
     ) as progress:
+        records = sys.stdout
         bar = progress.add_task("Rows", total=len(rows))
         try:
-            await asyncio.gather(*(work() for _ in range(concurrency)))
+            with contextlib.redirect_stdout(sys.stderr):  # functions may print
+                await asyncio.gather(*(work() for _ in range(concurrency)))
         finally:  # after Ctrl-C, rows that were waiting for an earlier one are not lost
             for index in sorted(finished):
-                print(to_text(finished[index]), flush=True)
+                print(to_text(finished[index]), file=records, flush=True)
     if failed:
         terminal.note(f"{failed} of {len(rows)} rows failed.", "red")
     return failed

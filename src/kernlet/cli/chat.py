@@ -46,6 +46,11 @@ def chat(plugins: tuple[str, ...], model: str | None, system: str | None) -> Non
 def _read(interactive: bool) -> str:
     try:
         return input("> " if interactive else "").strip()
-    except (EOFError, KeyboardInterrupt):
+    except KeyboardInterrupt:
+        if not interactive:
+            raise
+        print()
+        return ""
+    except EOFError:
         print(end="\n" * interactive)
         return "/exit"

@@ -1,7 +1,9 @@
 """Shows a run: the answer on standard output, and all else on standard error."""
 
+import contextlib
 import re
 import sys
+import threading
 from typing import Any
 
 import click
@@ -55,7 +57,8 @@ def show(stream: Stream[Any], *, answer: bool = True) -> FunctionResult[Any]:
     """Read a stream to its end. With `answer` off, only calls and results are shown."""
     line_open = False
     try:
-        with stream:
+        # What a function prints must not get into the JSON.
+        with stream, contextlib.redirect_stdout(sys.stdout if answer else sys.stderr):
             for chunk in stream:
                 if chunk.text and answer:
                     write(chunk.text)
@@ -71,6 +74,8 @@ def show(stream: Stream[Any], *, answer: bool = True) -> FunctionResult[Any]:
         print(end="\n" * line_open, flush=True)
     if ending := _ENDINGS.get(stream.result.finish_reason or ""):
         note(ending, "yellow")
+    elif stream.result.finish_reason == "stop" and not stream.result.text.strip():
+        note("The model's answer is empty.", "yellow")
     return stream.result
 
 
@@ -92,7 +97,11 @@ def piped_text() -> str:
     """Standard input, unless it is a terminal."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
+    reminder = threading.Timer(2, note, ["Waiting for standard input to end…"])
+    reminder.start()
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise click.ClickException(f"Standard input is not UTF-8 text: {error}") from None
+    finally:
+        reminder.cancel()

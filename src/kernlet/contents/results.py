@@ -6,7 +6,6 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
-from kernlet.contents.arguments import KernelArguments
 from kernlet.contents.history import ChatHistory
 from kernlet.contents.messages import CallResult, FunctionCall, Message
 from kernlet.contents.values import to_text
@@ -65,7 +64,7 @@ class FunctionResult(Generic[T]):
     call_results: list[CallResult] = field(default_factory=list, repr=False)
     choices: Sequence[Message] = field(default=(), repr=False)
     history: ChatHistory | None = field(default=None, repr=False, compare=False)
-    variables: KernelArguments | None = field(default=None, repr=False)
+    variables: dict[str, Any] = field(default_factory=dict, repr=False)
     metadata: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -87,14 +87,14 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, str):
         return "".join((value, ""))  # an exact `str`, whatever the subclass overrides
     if hasattr(kind, "model_dump"):
-        return value.model_dump(by_alias=True)
+        return value.model_dump(mode="json", by_alias=True, fallback=to_plain)
     if dataclasses.is_dataclass(kind):
         return _public({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Set):
         return sorted(value, key=to_text)
-    if isinstance(value, Sequence | Iterator) and not isinstance(value, bytes | bytearray):
+    if isinstance(value, Sequence | ValuesView) and not isinstance(value, bytes | bytearray):
         return list(value)
     if hasattr(kind, "tolist"):  # arrays and their scalars
         return value.tolist()

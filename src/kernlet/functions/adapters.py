@@ -11,7 +11,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from kernlet.errors import ConfigurationError
-from kernlet.functions.coercion import Mismatch
+from kernlet.functions.coercion import NO_JSON_FORM, Mismatch
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True)
 _building = threading.RLock()
@@ -21,7 +21,10 @@ class _Schemas(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}  # noqa: RUF012
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
-        return {}  # a class with no JSON form, which code can pass and a model cannot
+        return {"description": NO_JSON_FORM}
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return {"type": "string", "format": "decimal"}  # a JSON number would be read as a float
 
     def sort(self, value: dict[str, Any], parent_key: str | None = None) -> dict[str, Any]:
         return value
@@ -50,7 +53,10 @@ class Adapter:
 
     def validate(self, value: Any, closed: bool) -> Any:
         try:
-            return self._adapter.validate_python((value,), extra="forbid" if closed else None)[0]
+            # JSON has no dates or tuples, so even a strict model must take them as JSON has them.
+            extra: Any = "forbid" if closed else None
+            (valid,) = self._adapter.validate_python((value,), extra=extra, strict=False)
+            return list(valid) if type(valid).__name__ == "ValidatorIterator" else valid
         except ValidationError as error:
             problems = [
                 str(Mismatch(_explain(detail), detail["loc"][1:])) for detail in error.errors()[:5]

@@ -22,6 +22,7 @@ _KINDS: dict[type, str] = {
     dict: "object",
     type(None): "null",
 }
+NO_JSON_FORM = "A Python object, which only code can pass."
 _NUMERIC = frozenset({"integer", "number"})
 _TIMES = ("date", "date-time", "time")
 _NUMBER = re.compile(r"\s*+[+-]?\d*+\.?\d*+\s*")
@@ -37,10 +38,15 @@ class Mismatch(Exception):
 
 
 class Coercion:
-    """With `floats`, a number will become a float, so an integer must be exact as one."""
+    """Fits values to one schema.
 
-    def __init__(self, schema: Json, *, floats: bool) -> None:
-        self._root, self._floats = schema, floats
+    Args:
+        floats: A number will become a float, so an integer must be exact as one.
+        closed: Refuse an object's unknown keys, unless its schema asks for others.
+    """
+
+    def __init__(self, schema: Json, *, floats: bool, closed: bool = False) -> None:
+        self._root, self._floats, self._closed = schema, floats, closed
         self._expanded: dict[int, tuple[list[Json], frozenset[str]]] = {}
 
     def __call__(self, value: Any) -> Any:
@@ -100,6 +106,10 @@ class Coercion:
             return value
         if kind == "string":
             return _parse(value, allowed)
+        if kind == "number" and any(branch.get("format") == "decimal" for branch in branches):
+            if float(f"{value:.15g}") != value:  # a float is exact to 15 digits
+                raise Mismatch(f"{value} may have lost digits, so give it as a string", path)
+            return repr(value)
         if kind == "number" and "integer" in allowed and value.is_integer() and abs(value) < 2**53:
             return int(value)
         if kind == "boolean" and not allowed.isdisjoint(_NUMERIC):
@@ -118,6 +128,8 @@ class Coercion:
         fitted = {}
         for key, item in value.items():
             name = match_name(key, properties) if isinstance(key, str) else None
+            if name is None and self._closed and "properties" in schema and not others:
+                raise Mismatch("unknown key", (*path, key))
             if name is None or (name != key and (name in value or name in fitted)):
                 name = key
             fitted[name] = self._fit(item, properties.get(name, others), (*path, name))

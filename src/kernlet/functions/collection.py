@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from kernlet.errors import ConfigurationError, NotFoundError, suggest
+from kernlet.errors import ConfigurationError, NotFoundError, report, suggest
+from kernlet.functions.coercion import NO_JSON_FORM
 from kernlet.functions.function import KernelFunction
 from kernlet.functions.plugins import KernelPlugin, as_function, look_up
 from kernlet.services import Tool, Toolset
@@ -23,6 +24,9 @@ class Offer:
                 tools[name] = Tool(name, function.description, function.signature.schema)
             except ConfigurationError as error:
                 raise ConfigurationError(f"{name} cannot be offered. {error}") from error
+            for parameter in function.signature.parameters:
+                if parameter.required and parameter.type.schema.get("description") == NO_JSON_FORM:
+                    report(f"A model cannot call {name}: '{parameter.name}' has no JSON form.")
         self.tools = Toolset(tools.values())
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -13,7 +14,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
 from kernlet.contents import FunctionCall, FunctionResult
-from kernlet.errors import ApprovalRequired, ConfigurationError, FunctionTimeout, suggest
+from kernlet.errors import (
+    ApprovalRequired,
+    ArgumentError,
+    ConfigurationError,
+    FunctionTimeout,
+    suggest,
+)
 from kernlet.filters import Invocation
 from kernlet.filters.chain import no_outcome
 from kernlet.filters.taps import Tap
@@ -175,7 +182,8 @@ class KernelFunction(ABC):
             if result.usage != run.usage:
                 result = dataclasses.replace(result, usage=run.usage)
             if tap and not tap.used:
-                await tap.catch_up(result.text)
+                with contextlib.suppress(ArgumentError):  # a value that has no text form
+                    await tap.catch_up(result.text)
             return result
 
     def __repr__(self) -> str:

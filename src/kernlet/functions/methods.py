@@ -1,25 +1,23 @@
 """Functions made from Python callables."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable
 from typing import Any, TypeVar, Unpack, overload
 
-from kernlet.contents import Chunk, FunctionResult, KernelArguments, to_text
+from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.contents.messages import new_call_id
 from kernlet.errors import ArgumentError
 from kernlet.filters import Invocation
 from kernlet.functions.coercion import Mismatch
+from kernlet.functions.execution import call_in_thread, call_on_loop
 from kernlet.functions.function import FunctionOptions, KernelFunction
 from kernlet.functions.introspection import FunctionContext, Introspection
 from kernlet.functions.types import python_type
-from kernlet.runtime.threads import in_thread
 
 F = TypeVar("F")
 
 _MARK = "__kernel_function__"
-_END = object()
 
 
 @overload
@@ -49,8 +47,12 @@ def marks_of(member: Any) -> dict[str, Any] | None:
     """What `@kernel_function` said of something, or `None` if it is not marked."""
     while isinstance(member, functools.partial) and _MARK not in vars(member):
         member = member.func
-    marks = getattr(getattr(member, "__func__", member), _MARK, None)
-    return marks if isinstance(marks, dict) else None
+    candidates = [member]
+    if inspect.ismethod(member):  # an override must not lose its guards
+        owner = member.__self__ if isinstance(member.__self__, type) else type(member.__self__)
+        candidates += [vars(base).get(member.__name__) for base in owner.__mro__]
+    found = (getattr(getattr(each, "__func__", each), _MARK, None) for each in candidates)
+    return next((marks for marks in found if isinstance(marks, dict)), None)
 
 
 class MethodFunction(KernelFunction):
@@ -72,7 +74,6 @@ class MethodFunction(KernelFunction):
         super().__init__(name, said, shape.signature, **options)
         # Judged by the outside: a synchronous wrapper around a coroutine function may block.
         outer = method if inspect.isroutine(inner) else inner.__call__
-        self._inline = inline
         self._blocks = not (
             inline or inspect.iscoroutinefunction(outer) or inspect.isasyncgenfunction(outer)
         )
@@ -89,14 +90,8 @@ class MethodFunction(KernelFunction):
             if name not in values:
                 values[name] = field.get_default(call_default_factory=True)
         positional = [values.pop(p.name, p.default) for p in shape.positional]
-        if self._blocks:
-            value = await in_thread(self.method, *positional, **values)
-        else:
-            value = self.method(*positional, **values)
-        if hasattr(type(value), "__await__"):
-            value = await value
-        if inspect.isgenerator(value) or inspect.isasyncgen(value):
-            value = await self._drain(value, step)
+        invoke = functools.partial(self.method, *positional, **values)
+        value = await (call_in_thread if self._blocks else call_on_loop)(invoke, step.emit)
         result = value if type(value) is FunctionResult else FunctionResult(value)
         if step.output is not None:
             try:
@@ -106,31 +101,6 @@ class MethodFunction(KernelFunction):
                     f"The result of {self.qualified_name} is not the `output` type: {problem}"
                 ) from None
         return result
-
-    async def _drain(self, generator: Any, step: Invocation) -> list[Any]:
-        """Each item is a chunk of a streamed run, and the value is the list of them."""
-        items = []
-        source = generator if inspect.isasyncgen(generator) else self._pull(generator)
-        async with contextlib.aclosing(source):
-            async for item in source:
-                items.append(item)
-                if step.emit:
-                    await step.emit([Chunk(to_text(item))])
-        return items
-
-    async def _pull(self, generator: Generator[Any]) -> AsyncGenerator[Any]:
-        try:
-            while True:
-                if self._inline:
-                    item = next(generator, _END)
-                else:
-                    item = await in_thread(next, generator, _END)
-                if item is _END:
-                    return
-                yield item
-        finally:
-            with contextlib.suppress(ValueError):  # still running in its thread
-                generator.close()
 
 
 def _injection(kind: type, step: Invocation) -> Any:

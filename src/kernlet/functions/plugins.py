@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
@@ -55,7 +56,7 @@ class KernelPlugin:
         if isinstance(source, KernelPlugin):
             same = name in (None, source.name)
             return source if same else cls(name or "", source, source.description)
-        if isinstance(source, KernelFunction) or inspect.isroutine(source):
+        if is_function(source):
             source = [source]
         if isinstance(source, list | tuple):
             return cls(name or "functions", source)
@@ -93,6 +94,11 @@ class KernelPlugin:
         return f"KernelPlugin({self.name!r}, {list(self._functions)})"
 
 
+def is_function(item: Any) -> bool:
+    """Whether something that is given as a plugin is a single function."""
+    return isinstance(item, KernelFunction | functools.partial) or inspect.isroutine(item)
+
+
 def as_function(item: Any) -> KernelFunction:
     if isinstance(item, KernelFunction):
         return item
@@ -105,13 +111,17 @@ def _marked_members(source: Any) -> list[Any]:
     """In the order of definition. No property is read, since that would run the user's code."""
     owner = source if isinstance(source, type) else type(source)
     members: dict[str, Any] = {}
+    marked: set[str] = set()  # an override has the marks of the method that it overrides
     for namespace in (*reversed(owner.__mro__), source):
-        members.update(getattr(namespace, "__dict__", {}))
+        for key, member in getattr(namespace, "__dict__", {}).items():
+            members[key] = member
+            if _could_be_marked(member) and marks_of(member) is not None:
+                marked.add(key)
     functions = []
     for key, member in members.items():
         if isinstance(member, KernelFunction):
             functions.append(member)
-        elif _could_be_marked(member) and marks_of(member) is not None:
+        elif key in marked and _could_be_marked(member):
             if source is owner and inspect.isfunction(member):
                 raise ConfigurationError(f"Pass an instance, {owner.__name__}(), not the class.")
             functions.append(getattr(source, key))

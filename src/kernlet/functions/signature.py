@@ -11,6 +11,7 @@ from kernlet.contents.values import to_plain
 from kernlet.errors import ArgumentError, ConfigurationError, nearest, report, suggest
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.types import Untyped, ValueType
+from kernlet.settings import PromptExecutionSettings
 
 Json = dict[str, Any]
 
@@ -98,8 +99,10 @@ class Signature:
         elif strays := [name for name in names if match_name(name, self.by_name) is None]:
             optional = (p.name for p in self.parameters if not p.required)
             unset = [name for name in optional if match_name(name, names) is None]
-            for name in strays if unset else ():
-                if near := nearest(name, unset, closeness=0.8):
+            for name in strays:
+                if name in PromptExecutionSettings.__struct_fields__ and name != "user":
+                    report(f"{owner} has no variable '{name}'. A setting goes in `settings=`.")
+                elif unset and (near := nearest(name, unset, closeness=0.8)):
                     report(f"{owner} has no variable '{name}'. Did you mean '{near}'?")
 
     def bind(self, values: Mapping[str, Any], owner: str, *, from_model: bool = False) -> Json:

@@ -57,11 +57,14 @@ class PythonType:
 
     @cached_property
     def _coerce(self) -> Coercion:
-        return Coercion(self.schema, floats=True)
+        return Coercion(self.schema, floats=True, closed=not self._closed)
 
     @cached_property
     def _closed(self) -> bool:
-        """Whether no class in it asks for extra keys. If so they are refused, and not dropped."""
+        """Whether no class in it asks for extra keys, so that pydantic can refuse them all.
+
+        It knows of aliases that the schema does not show, so it is the better judge.
+        """
         subschemas = schemas.subschemas(self.schema)
         return not any("properties" in s and s.get("additionalProperties") for s in subschemas)
 

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from kernlet.calling.loop import Conversation
 from kernlet.contents import ChatHistory, FunctionResult, KernelArguments
 from kernlet.contents.arguments import match_name
-from kernlet.errors import ContentFilterError, TemplateError
+from kernlet.errors import ConfigurationError, ContentFilterError, TemplateError, report
 from kernlet.filters import Invocation, Rendering
 from kernlet.filters.chain import no_outcome
 from kernlet.functions import FunctionOptions, KernelFunction, Parameter
@@ -89,12 +89,19 @@ class PromptFunction(KernelFunction):
             variables=rendering.arguments,
             may_pause=not step.nested,
         ).run()
-        # Only the value goes on from here, so nobody would see the finish reason.
-        if step.nested and result.finish_reason in ("content_filter", "refusal"):
-            raise ContentFilterError(
-                f"{self.qualified_name} ended with '{result.finish_reason}': {result.text[:200]!r}"
-            )
+        if step.nested:
+            self._check_ending(result)
         return result
+
+    def _check_ending(self, result: FunctionResult[Any]) -> None:
+        """Only the value of a step goes on, so nobody would see its finish reason."""
+        said = f"{self.qualified_name} ended with '{result.finish_reason}'"
+        if result.finish_reason in ("content_filter", "refusal"):
+            raise ContentFilterError(f"{said}: {result.text[:200]!r}")
+        if result.calls:
+            raise ConfigurationError(f"{said}, but a step cannot leave calls to the caller.")
+        if result.finish_reason in ("length", "round_limit"):
+            report(f"{said}, so the answer that it passes on may be incomplete.")
 
     async def _render(self, step: Rendering) -> None:
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Generic, Self, TypeVar
@@ -14,6 +15,9 @@ from kernlet.runtime.threads import run_sync
 
 T = TypeVar("T")
 Work = Callable[[Emit], Coroutine[Any, Any, FunctionResult[T]]]
+
+# Cancelling from another thread takes a moment, but the reader may go on at once.
+abandoned_tasks: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 
 
 class _Pump(Generic[T]):
@@ -81,6 +85,7 @@ class _Pump(Generic[T]):
         self.abandoned = True
         self.chunks.clear()
         if task is not None:
+            abandoned_tasks.add(task)
             if _running_loop() is task.get_loop():
                 task.cancel()
             else:

@@ -25,6 +25,7 @@ class _Threads:
     def __init__(self) -> None:
         # No cap: with one, functions that wait on nested calls could hold every thread.
         self.pool = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="kernlet")
+        self.busy: set[int] = set()
         self.thread: threading.Thread | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
@@ -34,7 +35,7 @@ class _Threads:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 self.thread = threading.Thread(
-                    target=self._loop.run_forever, name="kernlet-loop", daemon=True
+                    target=_serve, args=[self._loop], name="kernlet-loop", daemon=True
                 )
                 self.thread.start()
             return self._loop
@@ -44,6 +45,13 @@ class _Threads:
             closing = asyncio.run_coroutine_threadsafe(self._loop.shutdown_asyncgens(), self._loop)
             with contextlib.suppress(TimeoutError):
                 closing.result(_GRACE_SECONDS)
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # These end `run_forever` when a task raises them. The task has them, for its caller.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 _threads = _Threads()
@@ -68,10 +76,19 @@ def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Await
 
 
 def _guarded(function: Callable[..., T], args: Any, kwargs: Any) -> T:
+    busy = _threads.busy
+    busy.add(threading.get_ident())
     try:
         return function(*args, **kwargs)
     except StopIteration as error:  # a future cannot hold it, and would never finish
         raise RuntimeError("The function raised StopIteration.") from error
+    finally:
+        busy.discard(threading.get_ident())
+
+
+def any_busy() -> bool:
+    """Whether blocking code is still running. The interpreter waits for it before it exits."""
+    return bool(_threads.busy)
 
 
 def run_sync(awaitable: Awaitable[T]) -> T:

@@ -1,0 +1,71 @@
+"""Calls Python code of any kind: plain, async, or a generator of either."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+from kernlet.contents import Chunk, Emit, to_text
+from kernlet.runtime.threads import in_thread
+
+
+def _is_lazy(value: Any) -> bool:
+    """A generator, or one of Python's own iterators. A file or a cursor is left as it is."""
+    kind = type(value)
+    return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
+
+
+async def call_on_loop(invoke: Callable[[], Any], emit: Emit | None) -> Any:
+    """Each item of a generator is a chunk of a streamed run, and the value is the list of them."""
+    value = invoke()
+    if hasattr(type(value), "__await__"):
+        value = await value
+    if not inspect.isasyncgen(value) and not _is_lazy(value):
+        return value
+    items = []
+    async with contextlib.aclosing(value if inspect.isasyncgen(value) else _each(value)) as source:
+        async for item in source:
+            items.append(item)
+            if emit:
+                await emit([Chunk(to_text(item))])
+    return items
+
+
+async def _each(iterator: Iterator[Any]) -> AsyncGenerator[Any]:
+    for item in iterator:
+        yield item
+
+
+async def call_in_thread(invoke: Callable[[], Any], emit: Emit | None) -> Any:
+    """One thread runs a generator from start to end, as a database connection in it may need."""
+    loop, wanted = asyncio.get_running_loop(), True
+    deliveries: list[Future[None]] = []
+
+    async def deliver(text: str) -> None:
+        if emit and wanted:
+            await emit([Chunk(text)])
+
+    def work() -> Any:
+        value = invoke()
+        if not _is_lazy(value):
+            return value
+        items = []
+        for item in value:
+            items.append(item)
+            if emit and wanted:
+                deliveries[:] = [asyncio.run_coroutine_threadsafe(deliver(to_text(item)), loop)]
+                with contextlib.suppress(CancelledError):
+                    deliveries[0].result()
+            if not wanted:
+                break
+        return items
+
+    try:
+        value = await in_thread(work)
+    finally:
+        wanted = False
+        for delivery in deliveries:
+            delivery.cancel()
+    return await call_on_loop(lambda: value, emit)  # a decorator may have hidden an async function
