@@ -3,30 +3,29 @@
 import importlib
 import logging
 import os
+import pkgutil
 import signal
 import sys
 import warnings
 
 import click
 
+from kernlet.cli import commands
 from kernlet.cli.terminal import explain, note
 from kernlet.runtime.threads import any_busy
 
-_COMMANDS = ("ask", "chat", "run", "check", "functions")
-
 
 class _Commands(click.Group):
-    """Each command is the function of that name in the module of that name."""
+    """Imports only the command that is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
-        )
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
 

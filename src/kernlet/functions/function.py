@@ -40,11 +40,13 @@ class FunctionOptions(TypedDict, total=False):
         approval: Whether a call needs approval: always, or by a predicate on its arguments.
         timeout: Seconds that it may take.
         max_result_size: The most characters of its result that a model is sent.
+        idempotent: Whether running a call twice is harmless, so that it may be after a crash.
     """
 
     approval: Rule
     timeout: float | None
     max_result_size: int
+    idempotent: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +75,7 @@ class KernelFunction(ABC):
         self.description, self.signature = description, signature
         self.timeout = options.get("timeout")
         self.max_result_size = options.get("max_result_size", MAX_RESULT_SIZE)
+        self.idempotent = options.get("idempotent", False)
         rule = options.get("approval", False)
         self._gate = Gate(rule, signature, name) if rule else None
 
