@@ -1,28 +1,49 @@
 """What the HTTP connectors have in common, beyond the transport."""
 
+import math
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
 
+from kernlet.connectors.failures import CHOOSE_FUNCTIONS
 from kernlet.connectors.http import Endpoint, encode
 from kernlet.connectors.names import user_name
 from kernlet.contents import Message
-from kernlet.errors import AuthenticationError, report
+from kernlet.errors import AuthenticationError, ConfigurationError, report
 from kernlet.services import Tool, Toolset
 
 T = TypeVar("T")
 
 
 class Vendor(msgspec.Struct, frozen=True):
-    """Where a provider is, and the environment variables that its users set."""
+    """Where a provider is, and the environment variables that its users set.
+
+    Attributes:
+        version: Added to an address that has none, as the vendor's own client would.
+        port: If set, an address may be a bare host, and this is its port.
+    """
 
     name: str
     base_url: str
     key_variables: tuple[str, ...] = ()
     url_variable: str | None = None
     needs_key: bool = True
+    version: str | None = None
+    port: int | None = None
+
+    def address(self, url: str) -> str:
+        """The base URL that `url` stands for."""
+        url, mark, query = url.strip().partition("?")
+        url = url.rstrip("/")
+        if self.port and "://" not in url:
+            url = f"http://{url}" if re.search(r":\d+$|/", url) else f"http://{url}:{self.port}"
+        # Vertex AI has its version before the publisher.
+        if self.version and not re.search(r"[^/]/v\d\w*$|/publishers/", url):
+            url = f"{url}/{self.version}"
+        return url + mark + query
 
 
 class Connection(TypedDict, total=False):
@@ -62,38 +83,69 @@ class Reporter:
 class HttpService:
     """A model behind a vendor's HTTP API."""
 
-    vendor: ClassVar[Vendor]
+    vendor: Vendor
+    _authorize: Callable[[], Awaitable[str]] | None = None
 
     def __init__(self, model: str, **connection: Unpack[Connection]) -> None:
         if unknown := connection.keys() - Connection.__annotations__.keys():
             raise TypeError(f"{type(self).__name__} has no option {', '.join(sorted(unknown))}")
-        self.model_id = model
+        self.model_id = check_model(model)
+        timeout = connection.get("timeout", 300)
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise ConfigurationError(f"timeout is a number of seconds above 0, not {timeout!r}.")
         vendor = self.vendor
-        home = os.environ.get(vendor.url_variable or "") or vendor.base_url
-        base_url = connection.get("base_url") or home
+        home = vendor.address(os.environ.get(vendor.url_variable or "") or vendor.base_url)
+        base_url = vendor.address(str(connection.get("base_url") or home))
         key = connection.get("api_key")
-        if key is None and base_url.rstrip("/") in (home.rstrip("/"), vendor.base_url):
+        if key is None and not self._authorize and self._is_home(base_url, home):
             key = next(filter(None, map(os.environ.get, vendor.key_variables)), None)
         key = key.strip() if key else None  # one read from a file often ends in a newline
         headers = connection.get("headers", {})
-        if not key and not headers and vendor.needs_key and base_url == vendor.base_url:
+        if not (key or headers or self._authorize):
+            self._check_keyless(base_url)
+        self._endpoint = Endpoint(
+            self._route(base_url),
+            headers={**self._headers(key), **headers},
+            secrets=[key, *(word for value in headers.values() for word in value.split())],
+            max_retries=whole_number("max_retries", connection.get("max_retries", 2), least=0),
+            timeout=timeout,
+            authorize=self._authorize,
+        )
+        self._report = Reporter(f"{vendor.name}:{model}")
+
+    def _is_home(self, base_url: str, home: str) -> bool:
+        """Whether the key in the environment is meant for this address."""
+        return base_url in (home, self.vendor.base_url)
+
+    def _check_keyless(self, base_url: str) -> None:
+        vendor = self.vendor
+        if vendor.needs_key and base_url == vendor.base_url:
             raise AuthenticationError(
                 f"No key for {vendor.name}. Set {vendor.key_variables[0]}, or pass api_key."
             )
-        self._endpoint = Endpoint(
-            base_url,
-            headers={**self._headers(key), **headers},
-            secrets=[key, *(word for value in headers.values() for word in value.split())],
-            max_retries=connection.get("max_retries", 2),
-            timeout=connection.get("timeout", 300),
-        )
-        self._report = Reporter(f"{vendor.name}:{model}")
+
+    def _route(self, base_url: str) -> str:
+        """The URL that this service's paths are under."""
+        return base_url
 
     def _headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_id!r}, base_url={self._endpoint.name!r})"
+
+
+def check_model(model: object) -> str:
+    if not isinstance(model, str) or not model.strip():
+        raise ConfigurationError(f"A model is named by a string, not {model!r}.")
+    return model
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    """The value of an option that counts something."""
+    if type(value) is not int or value < least:
+        raise ConfigurationError(f"{name} is a whole number from {least}, not {value!r}.")
+    return value
 
 
 def each_once(messages: Iterable[Message], key: str, convert: Callable[[Message], T]) -> list[T]:
@@ -116,3 +168,10 @@ def tools_once(tools: Toolset, key: str, convert: Callable[[Tool], Any]) -> msgs
         tools.memo[key] = raw([convert(tool) for tool in tools])
     encoded: msgspec.Raw = tools.memo[key]
     return encoded
+
+
+def check_tool_count(tools: Toolset, limit: int | None, model: str) -> None:
+    if limit is not None and len(tools) > limit:
+        raise ConfigurationError(
+            f"{len(tools)} functions are offered, and {model} takes {limit}. {CHOOSE_FUNCTIONS}"
+        )

@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.names import user_name
-from kernlet.contents import CallDelta, Chunk, FunctionCall, Message, Native, Part, Reasoning
+from kernlet.contents import CallDelta, Chunk, FunctionCall, Image, Message, Native, Part, Reasoning
 from kernlet.contents.messages import new_call_id
 from kernlet.services import Toolset
 
 MAX_ARGUMENT_DEPTH = 100
+_CUT = "The reply was cut off before the arguments were complete."
 
 
 @dataclass(slots=True)
@@ -18,10 +19,14 @@ class CallDraft:
     id: str
     name: str
     pieces: list[str] = field(default_factory=list)
+    broken: bool = False
+    """The reply ended inside this call, even if the provider closed the arguments' JSON."""
 
     def build(self, cut: bool = False) -> FunctionCall:
         """With `cut`, the reply ended early here, so no arguments does not mean none were meant."""
         raw = "".join(self.pieces)
+        if self.broken:
+            return FunctionCall(self.name, {}, self.id, _CUT, raw)
         try:
             arguments = msgspec.json.decode(raw) if cut or raw.strip() else None
             if arguments is None:
@@ -35,9 +40,7 @@ class CallDraft:
         except RecursionError:
             problem = f"The arguments are nested more than {MAX_ARGUMENT_DEPTH} deep."
         except ValueError as error:
-            problem = f"The arguments are not valid JSON: {error}."
-            if cut:
-                problem = "The reply was cut off before the arguments were complete."
+            problem = _CUT if cut else f"The arguments are not valid JSON: {error}."
         return FunctionCall(self.name, {}, self.id, problem, raw)
 
 
@@ -86,8 +89,11 @@ class MessageDraft:
             self.chunks.append(Chunk(reasoning=piece))
 
     def native(self, origin: str, data: dict[str, Any]) -> None:
-        """Keep data for the provider. The decoder may go on filling `data` until `build`."""
+        """Keep data for the provider. Until `build`, the decoder may fill `data`, or empty it."""
         self._open(Native(origin, data))
+
+    def image(self, image: Image) -> None:
+        self._open(image)
 
     def call(self, id: str | None, wire_name: str) -> CallDraft:
         """Begin a call. It gets a new id if it has none, or that of another call."""
@@ -124,6 +130,9 @@ class MessageDraft:
             if type(part) is CallDraft:
                 parts.append(part.build(cut))
             elif type(part) is Native:
+                if part.data:
+                    parts.append(part)
+            elif type(part) is Image:
                 parts.append(part)
             elif part:
                 text = "".join(part)

@@ -29,6 +29,8 @@ class CutShort(Exception):
     """Raised by a decoder when a stream ends before the provider said that it was done."""
 
 
+CHOOSE_FUNCTIONS = 'Choose some, as in FunctionCallBehavior.auto(["Plugin", "Other.function"]).'
+
 _ADVICE: dict[type[ServiceError], str] = {
     AuthenticationError: "Check the API key, its permissions and its credit.",
     RateLimitError: "Wait, or send fewer requests.",
@@ -42,7 +44,13 @@ _TOO_LONG = (
     r"|exceeds the maximum number of tokens|range of input length"
 )
 _FILTERED = r"content.(filter|policy|management policy)|moderation_blocked|data_inspection_failed"
-_NO_ACCESS = r"insufficient_quota|invalid_api_key|authentication_error|api key not valid"
+_NO_ACCESS = (
+    r"insufficient_quota|invalid_api_key|authentication_error|api key not valid"
+    r"|credit balance is too low"
+)
+_TOO_MANY_TOOLS = (
+    r"'tools'.{0,5}(array too long|maximum number of items)|too many (tools|functions)"
+)
 _OUTAGE = r"overloaded|server_error|api_error|unavailable"
 
 
@@ -71,12 +79,14 @@ def describe(
     notes = [f"HTTP {status}"] if status and status >= 300 else []
     notes += [f"request {request_id}"] if request_id else []
     head = f"{who} failed ({', '.join(notes)})" if notes else f"{who} failed"
+    crowded = re.search(_TOO_MANY_TOOLS, message.lower())
+    advice = CHOOSE_FUNCTIONS if crowded else _ADVICE.get(kind, "")
     return kind(
-        f"{head}: {message} {_ADVICE.get(kind, '')}".rstrip(),
+        f"{head}: {message} {advice}".rstrip(),
         status=status,
         request_id=request_id,
         provider_message=message,
-        retry_after=_retry_after(headers),
+        retry_after=_retry_after(headers, fields.get("details")),
     )
 
 
@@ -98,8 +108,11 @@ def _classify(status: int | None, clues: str) -> type[ServiceError]:
     return UnavailableError if status == 408 or (status >= 500 and status != 501) else ServiceError
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], details: Any) -> float | None:
     try:
+        for detail in details if isinstance(details, list) else ():  # Google's way
+            if isinstance(detail, dict) and "retryDelay" in detail:
+                return max(0.0, float(str(detail["retryDelay"]).removesuffix("s")))
         if milliseconds := headers.get("retry-after-ms"):
             return max(0.0, float(milliseconds) / 1000)
         value = headers.get("retry-after", "")

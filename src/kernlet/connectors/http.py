@@ -6,7 +6,7 @@ import io
 import itertools
 import random
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import aiohttp
 import msgspec
@@ -44,6 +44,33 @@ class Decoder(Protocol[T_co]):
     def read_event(self, data: bytes) -> None: ...
     def take_chunks(self) -> list[Chunk]: ...
     def finish(self) -> T_co: ...
+
+
+class WholeDecoder(Generic[T_co]):
+    """For a reply that is never streamed. `read` is given its JSON."""
+
+    done = False
+
+    def __init__(self, read: Callable[[Any], T_co]) -> None:
+        self._read = read
+        self._values: list[T_co] = []
+
+    def read_body(self, body: bytes) -> None:
+        payload = msgspec.json.decode(body)
+        if payload.get("error"):
+            raise failures.Failure(payload)
+        self._values.append(self._read(payload))
+
+    def read_event(self, data: bytes) -> None:
+        raise ValueError("it is a stream")
+
+    def take_chunks(self) -> list[Chunk]:
+        return []
+
+    def finish(self) -> T_co:
+        if not self._values:
+            raise failures.CutShort
+        return self._values[0]
 
 
 class _Delivery(Exception):

@@ -1,4 +1,4 @@
-"""Function names that every provider accepts, and the way back to the user's."""
+"""Names and ids that providers accept, and the way back to the user's."""
 
 import functools
 import hashlib
@@ -20,9 +20,24 @@ def wire_name(name: str) -> str:
     plain = f"{plugin}-{function}" if dot else name
     if _LEGAL.fullmatch(plain) and not (dot and "-" in plugin):
         return plain
-    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
     readable = re.sub(r"[^A-Za-z0-9_-]+", "_", plain.replace(".", "_"))[-54:]
-    return f"{'' if re.match('[A-Za-z_]', readable) else '_'}{readable}_{digest}"
+    return f"{'' if re.match('[A-Za-z_]', readable) else '_'}{readable}_{_digest(name)[:8]}"
+
+
+def wire_id(id: str, legal: str | None) -> str:
+    """A call's id if it matches the pattern `legal`, and otherwise one that all providers take."""
+    return id if legal is None or re.fullmatch(legal, id) else _digest(id)[:9]
+
+
+def wire_key(name: str) -> str:
+    """A parameter's name, for a provider that restricts those too."""
+    if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[:55]}_{_digest(name)[:8]}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def user_name(tools: Toolset, name: str) -> str:

@@ -63,6 +63,17 @@ class Image(_Part, frozen=True, tag="image"):
         head, _, data = self.url.partition(",")
         return head[5:].partition(";")[0], data
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture to a file, in the format that it has."""
+        if (inline := self.inline) is None:
+            raise ArgumentError("This image is only an address. Download it from its `url`.")
+        try:
+            data = base64.b64decode(inline[1])
+            with open(path, "wb") as file:
+                file.write(data)
+        except (OSError, ValueError) as error:
+            raise ArgumentError(f"The image cannot be saved: {error}") from error
+
     def __repr__(self) -> str:
         return f"Image({self.url[:60] + '…' * (len(self.url) > 60)!r})"
 
@@ -84,7 +95,7 @@ class _Invoker(Protocol):
     async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult: ...
 
 
-class FunctionCall(_Part, frozen=True, tag="call"):
+class FunctionCall(_Part, frozen=True, dict=True, tag="call"):
     """A model's request to run a function, under the user's name for it: `Plugin.function`.
 
     If the arguments did not parse, `arguments` is empty, and `error` and `raw_arguments` say why.

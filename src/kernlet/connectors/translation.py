@@ -1,0 +1,90 @@
+"""Neutral settings in a provider's terms. What a provider cannot honour is reported."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from kernlet.connectors.base import Reporter
+from kernlet.settings import PromptExecutionSettings
+
+Json = dict[str, Any]
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")
+THINKING_TOKENS = dict(zip(EFFORTS, (0, 1024, 2048, 8192, 16384, 24576), strict=True))
+"""Each effort as a budget, for models that are given one."""
+
+# Each setting that is passed on as it is, with the value at which it changes nothing.
+IDLE: Json = {
+    "max_tokens": None,
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": 0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "stop": None,
+    "seed": None,
+    "choices": 1,
+    "logit_bias": None,
+    "user": None,
+    "reasoning_effort": "none",
+}
+# Many servers refuse a top_p of 0. This keeps only the likeliest token too.
+LEAST_TOP_P = 0.01
+
+
+def translate(
+    settings: PromptExecutionSettings,
+    names: Mapping[str, str],
+    report: Reporter,
+    refused: Container[str] = (),
+) -> Json:
+    """The settings under their wire `names`, less those that this model has `refused`.
+
+    One that is left out is reported, unless it would have changed nothing.
+    """
+    body = {}
+    for name, idle in IDLE.items():
+        value = getattr(settings, name)
+        if value is None or value in ((), {}):
+            continue
+        taken = name in names and name not in refused
+        if settings.temperature == 0 and name in ("top_p", "top_k") and not (taken and value):
+            continue  # only the likeliest token is left to choose from
+        if taken:
+            body[names[name]] = (value or LEAST_TOP_P) if name == "top_p" else value
+        elif value != idle and not (name == "top_p" and value == 0 and settings.temperature):
+            report.dropped(name)  # prompt files write a top_p of 0 beside a temperature for "unset"
+    return body
+
+
+def nearest_effort(effort: str, offered: Sequence[str], report: Reporter) -> str:
+    """The effort that a model has which is closest to the one asked for."""
+    if effort in offered or effort not in EFFORTS:
+        return effort
+    rank = EFFORTS.index(effort)
+    nearest = min(reversed(offered), key=lambda other: abs(EFFORTS.index(other) - rank))
+    report(f"has no reasoning_effort '{effort}', so '{nearest}' is used")
+    return nearest
+
+
+def check_cache(settings: PromptExecutionSettings, automatic: bool, report: Reporter) -> None:
+    """For a provider with no cache controls. If it caches by itself, that serves for "short"."""
+    if settings.cache == "long" or (settings.cache and not automatic):
+        report.dropped("cache")
+
+
+def with_extra(body: Json, extra: Mapping[str, Any] | None) -> Json:
+    """A body with a vendor's own keys on top. Objects are merged, and `tools` are added to."""
+    if not extra:
+        return body
+    merged = dict(body)
+    for key, value in extra.items():
+        own = body.get(key)
+        if key == "tools" and own and isinstance(value, list | tuple):
+            value = [*msgspec.json.decode(msgspec.json.encode(own)), *value]
+        elif isinstance(own, dict) and isinstance(value, Mapping):
+            same_kind = value.get("type", own.get("type")) == own.get("type")
+            value = with_extra(own, value) if same_kind else value
+        merged[key] = value
+    return merged

@@ -1,0 +1,127 @@
+"""Puts any history into the order and shape that a stricter provider asks for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from kernlet.connectors.base import Reporter, each_once
+from kernlet.contents import FunctionCall, Image, Message, Part, to_text
+
+SYSTEM_ROLES = ("system", "developer")
+
+_BEGIN = Message("user", ("Begin.",))
+CONTINUE = Message("user", ("Continue.",))
+
+
+def instructed(messages: Sequence[Message], instruction: str) -> Sequence[Message]:
+    """The messages with an instruction at the end of the opening system message."""
+    if messages and messages[0].role in SYSTEM_ROLES:
+        first = messages[0]
+        return (replace(first, parts=(*first.parts, f"\n\n{instruction}")), *messages[1:])
+    return (Message("system", (instruction,)), *messages)
+
+
+def json_instruction(wanted: str | dict[str, Any]) -> str:
+    """A `response_format` in words, for where it cannot be enforced."""
+    instruction = "Write your final answer as JSON alone, with no code fence and no other text."
+    if isinstance(wanted, dict):
+        instruction += f" It must fit this JSON Schema: {to_text(wanted)}"
+    return instruction
+
+
+def asking_for_json(messages: Sequence[Message], wanted: str | dict[str, Any]) -> Sequence[Message]:
+    return instructed(messages, json_instruction(wanted))
+
+
+def mentioning_json(messages: Sequence[Message]) -> Sequence[Message]:
+    """OpenAI, and those who follow it, refuse JSON mode unless a message has the word."""
+    said = any("json" in message.text.lower() for message in messages)
+    return messages if said else asking_for_json(messages, "json")
+
+
+def sendable_parts(message: Message, report: Reporter) -> Sequence[Part]:
+    """A message's parts, for a provider that takes images from the user alone."""
+    if message.role in ("user", "tool"):
+        return message.parts
+    parts = [part for part in message.parts if type(part) is not Image]
+    if len(parts) < len(message.parts):
+        report(f"takes no images in {message.role} messages, so they are left out")
+    return parts
+
+
+def joined(parts: Sequence[Part]) -> list[Part]:
+    """The parts with neighbouring texts as one, so that the space between two is not blank."""
+    whole: list[Part] = []
+    for part in parts:
+        if type(part) is str and whole and isinstance(whole[-1], str):
+            whole[-1] += part
+        else:
+            whole.append(part)
+    return whole
+
+
+def with_unique_ids(messages: Sequence[Message]) -> Sequence[Message]:
+    """The messages with no call id used twice. Some servers count from 0 in every reply."""
+    ids = [id for own in each_once(messages, "call ids", _call_ids) for id in own]
+    if len(set(ids)) == len(ids):
+        return messages
+    latest: dict[str, str] = {}
+    taken: set[str] = set()
+
+    def renamed(part: Part) -> Part:
+        if type(part) is not FunctionCall:
+            return part
+        id = part.id
+        while id in taken:
+            id = f"{id}_{len(taken)}"
+        taken.add(id)
+        latest[part.id] = id
+        return replace(part, id=id)
+
+    unique = []
+    for message in messages:
+        parts = tuple(map(renamed, message.parts))
+        if output := message.output:
+            parts = (replace(output, call_id=latest.get(output.call_id, output.call_id)),)
+        unique.append(message if parts == message.parts else replace(message, parts=parts))
+    return unique
+
+
+def _call_ids(message: Message) -> list[str]:
+    return [call.id for call in message.calls]
+
+
+def in_turns(
+    messages: Sequence[Message],
+    key: str,
+    convert: Callable[[Message], list[Any]],
+    *,
+    results_apart: bool = False,
+) -> tuple[list[Any], list[tuple[bool, list[Any]]]]:
+    """The blocks of all system messages, and the turns as (is the model's, blocks).
+
+    Messages that `convert` to no blocks are left out, and neighbours from one side become one
+    turn. The user has the first turn and the last. `results_apart` keeps the results of calls
+    in a turn with nothing else.
+    """
+    system: list[Any] = []
+    turns: list[tuple[bool, list[Any]]] = []
+    last = None
+    for message, blocks in zip(messages, each_once(messages, key, convert), strict=True):
+        if message.role in SYSTEM_ROLES:
+            system += blocks
+        elif blocks:
+            side = (message.role == "assistant", results_apart and message.output is not None)
+            if side == last:
+                turns[-1][1].extend(blocks)
+            else:
+                turns.append((side[0], blocks.copy()))
+            last = side
+    if not turns:
+        return [], [(False, system or convert(_BEGIN))]
+    if turns[0][0]:
+        turns.insert(0, (False, convert(_BEGIN)))
+    if turns[-1][0]:
+        turns.append((False, convert(CONTINUE)))
+    return system, turns
