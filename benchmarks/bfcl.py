@@ -1,0 +1,173 @@
+"""Measures a local model's function calls on Berkeley Function Calling Leaderboard questions.
+
+    python benchmarks/bfcl.py FOLDER [--split dev] [--model NAME] [--method auto tools-alone]
+
+FOLDER holds simple_python.jsonl, multiple.jsonl and irrelevance.jsonl. Each line has BFCL's `id`,
+`question` and `function`, and its possible answers as `ground_truth`. A hash of the id puts each
+case in the dev or the held-out half. Tune on dev only. The checker is ours, so the scores are not
+leaderboard figures.
+"""
+
+import argparse
+import asyncio
+import hashlib
+import json
+import random
+import re
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from msgspec.structs import replace
+
+from kernlet.connectors import LocalChat
+from kernlet.connectors.local.sources import DEFAULT_MODEL
+from kernlet.connectors.names import wire_name
+from kernlet.contents import FunctionCall, Message
+from kernlet.errors import ServiceError
+from kernlet.services import ChatRequest, Tool, Toolset
+from kernlet.settings import PromptExecutionSettings
+
+Json = dict[str, Any]
+
+SAMPLE = {"simple_python": 60, "multiple": 30, "irrelevance": 30}
+SEED = 0
+TARGET = 0.98
+TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+
+
+def sample(folder: Path, category: str, split: str) -> list[Json]:
+    lines = (folder / f"{category}.jsonl").read_text(encoding="utf-8").splitlines()
+    half = [
+        case
+        for case in map(json.loads, lines)
+        if hashlib.sha256(case["id"].encode()).digest()[0] % 2 == (split == "held-out")
+    ]
+    return random.Random(SEED).sample(half, min(len(half), SAMPLE[category]))
+
+
+def json_schema(node: Json) -> Json:
+    """BFCL writes Python's names for types."""
+    schema = {key: value for key, value in node.items() if key not in ("type", "optional")}
+    if node.get("type", "any") != "any":
+        schema["type"] = TYPES.get(node["type"], node["type"])
+    if "items" in node:
+        schema["items"] = json_schema(node["items"])
+    if "properties" in node:
+        schema["properties"] = {name: json_schema(p) for name, p in node["properties"].items()}
+    return schema
+
+
+def is_valid(call: FunctionCall, tools: Toolset) -> bool:
+    """An offered name, and arguments that its schema names and accepts."""
+    if call.error or call.name not in tools.by_name:
+        return False
+    schema = tools.by_name[call.name].parameters | {"additionalProperties": False}
+    return bool(Draft202012Validator(schema).is_valid(call.arguments))
+
+
+def matches(value: Any, accepted: Any) -> bool:
+    """Strings are compared without case, spaces or punctuation. "" accepts an absent key."""
+    if isinstance(accepted, dict):
+        return (
+            isinstance(value, dict)
+            and value.keys() <= accepted.keys()
+            and all(
+                any(matches(value[key], one) for one in options) if key in value else "" in options
+                for key, options in accepted.items()
+            )
+        )
+    if isinstance(accepted, list):
+        same_length = isinstance(value, list) and len(value) == len(accepted)
+        return same_length and all(map(matches, value, accepted))
+    if isinstance(accepted, str) and isinstance(value, str):
+        left, right = (re.sub(r"[\s,./_*^-]", "", text).lower() for text in (value, accepted))
+        return left == right
+    return bool(value == accepted) and isinstance(value, bool) == isinstance(accepted, bool)
+
+
+def is_right(calls: list[FunctionCall], truth: list[Json]) -> bool:
+    return len(calls) == len(truth) and all(
+        call.name in expected and matches(call.arguments, expected[call.name])
+        for call, expected in zip(calls, truth, strict=True)
+    )
+
+
+def request_for(case: Json, tools: Toolset, method: str) -> ChatRequest:
+    messages = [Message.of(turn["role"], turn["content"]) for turn in case["question"][0]]
+    # Only the calls are judged, so an answer in words need not run long.
+    settings = {"temperature": 0, "max_tokens": 200}
+    if method != "tools-alone":
+        return ChatRequest(messages, PromptExecutionSettings.of(settings), tools)
+    # `extra` takes the tools to llama.cpp as any OpenAI client would, past the emulation.
+    functions = [
+        {"name": wire_name(t.name), "description": t.description, "parameters": t.parameters}
+        for t in tools
+    ]
+    extra = {"tools": [{"type": "function", "function": function} for function in functions]}
+    return ChatRequest(messages, PromptExecutionSettings.of(settings | {"extra": extra}))
+
+
+async def measure(options: argparse.Namespace, method: str) -> Counter[str]:
+    service = LocalChat(options.model, function_calling=method.replace("tools-alone", "auto"))
+    await service.load()
+    total: Counter[str] = Counter()
+    for category in SAMPLE:
+        counts: Counter[str] = Counter()
+        began = time.perf_counter()
+        for case in sample(options.folder, category, options.split):
+            tools = Toolset(
+                Tool(f["name"], f["description"], json_schema(f["parameters"]))
+                for f in case["function"]
+            )
+            try:
+                calls = (await service.complete(request_for(case, tools, method))).message.calls
+            except ServiceError as error:  # an attempt that came to nothing is an invalid call
+                calls = [FunctionCall("", error=str(error))]
+            names = {wire_name(name): name for name in tools.by_name}
+            calls = [replace(call, name=names.get(call.name, call.name)) for call in calls]
+            valid = sum(is_valid(call, tools) for call in calls)
+            right = valid == len(calls) and is_right(calls, case["ground_truth"])
+            counts.update(cases=1, calls=len(calls), valid=valid, right=int(right))
+            if options.verbose and not right:
+                made = [(call.name, call.raw_arguments or call.arguments) for call in calls]
+                verdict = "wrong" if valid == len(calls) else "INVALID"
+                print(verdict, case["id"], made, case["ground_truth"], file=sys.stderr)
+        seconds = (time.perf_counter() - began) / counts["cases"]
+        print(
+            f"| {method} | {category} | {counts['cases']} | {counts['calls']} "
+            f"| {counts['valid']} | {counts['right']} | {seconds:.1f} |",
+            flush=True,
+        )
+        total += counts
+    service.close()
+    return total
+
+
+async def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--split", choices=["held-out", "dev"], default="held-out")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    methods = ["auto", "native", "manual", "likelihood", "tools-alone"]
+    parser.add_argument("--method", nargs="+", choices=methods, default=["auto", "tools-alone"])
+    parser.add_argument("--verbose", action="store_true", help="show each case that went wrong")
+    options = parser.parse_args()
+    for category in SAMPLE:
+        if not (options.folder / f"{category}.jsonl").is_file():
+            parser.error(f"{options.folder} has no {category}.jsonl")
+    print("| Method | Category | Cases | Calls | Valid | Right | Seconds a case |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    totals = {method: await measure(options, method) for method in options.method}
+    if "auto" not in totals:
+        return 0
+    share = totals["auto"]["valid"] / max(1, totals["auto"]["calls"])
+    print(f"\n{share:.1%} of calls are valid; the target is {TARGET:.0%}.")
+    return int(share < TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))
