@@ -96,3 +96,24 @@ async def test_images(value):
 async def test_an_image_is_never_read_from_a_path():
     with pytest.raises(TemplateError, match="http"):
         await messages('<message role="user"><image>{{$i}}</image></message>', i=__file__)
+
+
+async def test_a_value_in_a_childs_tag_does_not_shift_the_others():
+    source = (
+        '<message role="user"><text id="{{$a}}">x</text><image id="{{$a}}">{{$i}}</image></message>'
+        '<message role="{{$r}}">y</message>'
+    )
+    assert await said(source, a="system", i=PICTURE, r="user") == [("user", "x"), ("user", "y")]
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ('<message name="a role=system" role="user">a</message>', "a"),
+        ("<message role=user/>", ""),
+        ('<message role="user"><text><![CDATA[a</text>b]]></text></message>', "a</text>b"),
+        ('<message role="user"> {{$e}} a {{$e}}\n</message>', "a"),
+    ],
+)
+async def test_corners_of_the_markup(source, text):
+    assert await said(source, e="") == [("user", text)]

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from kernlet.contents import FunctionResult
-from kernlet.errors import ConfigurationError, suggest
-from kernlet.templates.segments import Segment
+from kernlet.errors import ArgumentError, ConfigurationError, NotFoundError, suggest
+from kernlet.templates.access import MISSING
+from kernlet.templates.segments import Segment, retyped
+from kernlet.templates.sources import Source
 
 
 class TemplateFunction(Protocol):
@@ -37,11 +39,13 @@ class Rendition:
     """One rendering's variables, and its way to the kernel's functions.
 
     `optional` names the variables that may be missing, in a language that would refuse that.
+    `holds_markup` says that the author lets some of the variables hold markup.
     """
 
     kernel: TemplateHost
     variables: Mapping[str, Any]
     optional: Collection[str] = ()
+    holds_markup: bool = False
 
     def has_function(self, name: str) -> bool:
         return self.kernel.plugins.find(name) is not None
@@ -49,9 +53,44 @@ class Rendition:
     async def call(
         self, name: str, positional: Sequence[Any] = (), named: Mapping[str, Any] | None = None
     ) -> Any:
-        """The value of a kernel function, which sees the variables too."""
+        """The value of a kernel function, which sees the variables too.
+
+        A `MISSING` argument is left out, so that the function's default applies.
+        """
         function = self.kernel.plugins.function(name)
-        return (await function.invoke_as_step(self.kernel, self.variables, positional, named)).value
+        given = list(positional)
+        while given and given[-1] is MISSING:
+            given.pop()
+        for number, value in enumerate(given, 1):
+            if value is MISSING:
+                raise ArgumentError(f"Missing value for argument {number} of {name}")
+        named = {key: value for key, value in (named or {}).items() if value is not MISSING}
+        variables = self.variables
+        if self.holds_markup:  # this author's trust must not carry into another prompt
+            variables, given, named = retyped((variables, given, named), str)
+        return (await function.invoke_as_step(self.kernel, variables, given, named)).value
+
+    async def call_at(
+        self,
+        source: Source,
+        offset: int,
+        name: str,
+        positional: Sequence[Any],
+        named: Mapping[str, Any],
+    ) -> Any:
+        """`call`, from a place in a template.
+
+        An unknown name is a `TemplateError`. The function's own error gets a note of the place.
+        """
+        try:
+            self.kernel.plugins.function(name)
+        except NotFoundError as error:
+            raise source.error(offset, str(error)) from None
+        try:
+            return await self.call(name, positional, named)
+        except Exception as error:
+            error.add_note(str(source.error(offset, f"The template called {name} here.")))
+            raise
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +115,12 @@ Compiler = Callable[[str, Mapping[str, str]], CompiledTemplate]
 """From a source and its partials. It raises `TemplateError` for a syntax error."""
 
 # A built-in language is the name of its module, so that it is imported when first used.
-_formats: dict[str, Compiler | str] = {"semantic-kernel": "kernlet.templates.semantic_kernel"}
+_formats: dict[str, Compiler | str] = {
+    "semantic-kernel": "kernlet.templates.semantic_kernel",
+    "handlebars": "kernlet.templates.handlebars",
+    "jinja2": "kernlet.templates.jinja",
+    "liquid": "kernlet.templates.liquid",
+}
 
 
 def register_template_format(name: str, compiler: Compiler) -> None:

@@ -1,166 +1,166 @@
-"""Reads `<message role="…">` markup in the author's segments.
+"""Reads `<message role="…">` markup in the author's text, into sections.
 
-The segments are joined into a skeleton in which every inserted value is one NUL. Tags are looked
-for there, and the values are put back afterwards, so no value is ever parsed or escaped.
+The reader is never given the values. It reads a skeleton in which each one is a NUL, and what it
+returns says where they go, so no value is ever parsed or escaped.
 """
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import cast
 
-from kernlet.contents import Image, Message, Part, Role
+from kernlet.contents import Role
 from kernlet.contents.messages import ROLES
-from kernlet.errors import ArgumentError, TemplateError, suggest
-from kernlet.templates.segments import Authored, Segment, as_text
+from kernlet.errors import TemplateError, suggest
+from kernlet.templates.segments import Authored
 
+SPACE = " \t\r\n"
 _HOLE = "\0"
-_OPEN = re.compile(r"<message\s(?=[^<>]*(?<=\s)role\s*=)[^<>]*>", re.I)
-_ROLE = re.compile(r"""(?<=\s)role\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]*))""", re.I)
-_WRAPPER = re.compile(r"</?chat_history\s*/?>", re.I)
-_BOUNDARY = re.compile(r"<!\[CDATA\[|</message\s*>|<message(?:\s[^<>]*)?>", re.I)
-_CHILD = re.compile(r"<!\[CDATA\[|<(text|image)(?:\s[^<>]*)?>", re.I)
+_OPEN = re.compile(r"<message\s(?=[^<>]*(?<=\s)role\s*=)[^<>]*>", re.I | re.A)
+_ATTRIBUTE = re.compile(
+    r"""(?<=\s)([^\s=]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s>/]*+))""", re.A
+)
+_WRAPPER = re.compile(r"</?chat_history\s*+/?>", re.I | re.A)
+_BOUNDARY = re.compile(r"<!\[CDATA\[|</message\s*+>|<message(?:\s[^<>]*+)?>", re.I | re.A)
+# An <image> that does not start with an address is the author speaking of the tag.
+_CHILD = re.compile(
+    r"<(?:(?P<cdata>!\[CDATA\[)|(?P<text>text(?:\s[^<>]*+)?>)|(?P<end>/text\s*+>)"
+    r"|(?P<image>image(?:\s[^<>]*+)?>)(?=\s*+(?:\0|https?:|data:)))",
+    re.I | re.A,
+)
+_CLOSERS = {"cdata": re.compile(r"\]\]>"), "image": re.compile(r"</image\s*+>", re.I | re.A)}
 _ENTITY = re.compile(r"&(lt|gt|amp|quot|apos|#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6});")
 _NAMED = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
-_SPACE = " \t\r\n"
+
+Item = str | int | list["Item"]
+"""Text, the index of a value among the segments, or the items of an image's address.
+
+Text is `Authored` if white space may be trimmed from it.
+"""
 
 
-def to_messages(segments: Sequence[Segment]) -> list[Message]:
-    values = [segment for segment in segments if type(segment) is not Authored]
-    skeleton = "".join([s if type(s) is Authored else _HOLE for s in segments])
-    if skeleton.count(_HOLE) != len(values):
-        return to_messages([piece for segment in segments for piece in _without_holes(segment)])
-    if not _OPEN.search(skeleton) and all(type(value) is str for value in values):
-        return [Message("user", ("".join(cast(list[str], segments)),))]
-    return _Reader(skeleton, iter(values)).read()
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A `<message>`, or with no `role`, what stands before, between or after them."""
+
+    role: list[Item] | None
+    content: list[Item]
 
 
-def _without_holes(segment: Segment) -> list[Segment]:
-    """A NUL of the author's own becomes a value."""
-    if type(segment) is not Authored:
-        return [segment]
-    return [p if p == _HOLE else Authored(p) for p in re.split(f"({_HOLE})", segment)]
+def read_sections(shape: Sequence[object]) -> list[Section]:
+    """The sections of segments, of which only the `Authored` ones are looked at."""
+    texts: list[str] = []
+    holes: list[Item] = []
+    for index, segment in enumerate(shape):
+        if type(segment) is Authored:
+            texts.append(segment)
+            holes += _HOLE * segment.count(_HOLE)  # a NUL of the author's own stands for itself
+        else:
+            texts.append(_HOLE)
+            holes.append(index)
+    return list(_Reader("".join(texts), iter(holes)).read())
+
+
+def has_messages(shape: Sequence[object]) -> bool:
+    return bool(_OPEN.search("".join([s if type(s) is Authored else _HOLE for s in shape])))
+
+
+def role_named(name: str) -> Role:
+    if name.lower() not in ROLES:
+        raise TemplateError(f"{name[:60]!r} is not a message's role.{suggest(name, ROLES)}")
+    return cast(Role, name.lower())
 
 
 class _Reader:
-    def __init__(self, skeleton: str, values: Iterator[Segment]) -> None:
-        self._skeleton, self._values = skeleton, values
-        self._messages: list[Message] = []
-        self._begun = False
+    """Every stretch of the skeleton is filled once and in order, so each value finds its hole."""
 
-    def read(self) -> list[Message]:
-        skeleton, position = self._skeleton, 0
-        while tag := _OPEN.search(skeleton, position):
-            self._outside(skeleton[position : tag.start()], last=False)
+    def __init__(self, skeleton: str, holes: Iterator[Item]) -> None:
+        self._skeleton, self._holes = skeleton, holes
+        self._has_cdata_end = True
+
+    def read(self) -> Iterator[Section]:
+        skeleton, position, scanned = self._skeleton, 0, 0
+        while tag := _OPEN.search(skeleton, scanned):
+            yield from self._outside(skeleton[position : tag.start()])
             role = self._role(tag[0])
-            end, position = (tag.end(),) * 2 if tag[0].endswith("/>") else self._end(tag, role)
-            parts = _parts(self._inside(skeleton[tag.end() : end]))
-            self._messages.append(Message(role, parts or ("",)))
-            self._begun = True
-        self._outside(skeleton[position:], last=True)
-        return self._messages
+            end, position, scanned = (tag.end(),) * 3 if tag[0].endswith("/>") else self._end(tag)
+            yield Section(role, self._inside(skeleton[tag.end() : end]))
+        yield from self._outside(skeleton[position:])
 
-    def _fill(self, text: str, decode: bool = False) -> list[Segment]:
-        """A stretch of the skeleton as segments again."""
-        first, *others = [Authored(_decoded(t) if decode else t) for t in text.split(_HOLE)]
-        return [first, *(segment for other in others for segment in (next(self._values), other))]
+    def _fill(self, text: str, kind: type[str] = Authored) -> list[Item]:
+        """A stretch of the skeleton as items."""
+        items: list[Item] = []
+        for number, piece in enumerate(text.split(_HOLE)):
+            if number:
+                items.append(next(self._holes))
+            if piece:
+                items.append(kind(piece))
+        return items
 
-    def _outside(self, text: str, last: bool) -> None:
-        """Before the first message or history, text is a system message. After one, the user's."""
-        loose: list[Segment] = []
-        for segment in self._fill(_WRAPPER.sub("", text)):
-            if isinstance(segment, tuple):
-                self._add_loose(loose, "user" if self._begun else "system")
-                self._messages += segment
-                self._begun, loose = True, []
-            else:
-                loose.append(segment)
-        self._add_loose(loose, "user" if self._begun or last else "system")
+    def _outside(self, text: str) -> Iterator[Section]:
+        if text.strip(SPACE) and (text := _WRAPPER.sub("", text)).strip(SPACE):
+            yield Section(None, self._fill(text))
 
-    def _add_loose(self, segments: list[Segment], role: Role) -> None:
-        if parts := _parts(segments):
-            self._messages.append(Message(role, parts))
+    def _role(self, tag: str) -> list[Item]:
+        found = next((a for a in _ATTRIBUTE.finditer(tag) if a[1].lower() == "role"), None)
+        start, end = found.span(found.lastindex or 0) if found else (0, 0)
+        _, role, _ = map(self._fill, (tag[:start], tag[start:end], tag[end:]))
+        return role
 
-    def _role(self, tag: str) -> Role:
-        attribute = _ROLE.search(tag)
-        assert attribute is not None and attribute.lastindex
-        self._fill(tag[: attribute.start()])
-        name = "".join(map(as_text, self._fill(attribute[attribute.lastindex])))
-        self._fill(tag[attribute.end() :])
-        if name.lower() not in ROLES:
-            raise TemplateError(f"{name[:60]!r} is not a message's role.{suggest(name, ROLES)}")
-        return cast(Role, name.lower())
+    def _end(self, opening: re.Match[str]) -> tuple[int, int, int]:
+        """The span of the closing tag, and how far it is known that no other message opens.
 
-    def _end(self, opening: re.Match[str], role: str) -> tuple[int, int]:
-        """The span of the closing tag. A `<message>` with no role is text, paired or not."""
+        A `<message>` with no role is text, paired or not.
+        """
         depth, last, position = 0, None, opening.end()
-        while tag := _BOUNDARY.search(self._skeleton, position):
-            position = tag.end()
-            if tag[0][1] == "!":
-                position = max(position, self._skeleton.find("]]>", position))
-            elif tag[0][1] == "/":
+        while depth >= 0 and (tag := _BOUNDARY.search(self._skeleton, position)):
+            if tag[0][1] == "/":
                 last, depth = tag, depth - 1
-                if depth < 0:
-                    break
             elif _OPEN.match(tag[0]):
                 break
-            else:
+            elif tag[0][1] != "!":
                 depth += 1
+            elif self._has_cdata_end:
+                if (closing := self._skeleton.find("]]>", tag.end())) >= 0:
+                    position = closing
+                    continue
+                self._has_cdata_end = False
+            position = tag.end()
         if last is None:
             raise TemplateError(
-                f'<message role="{role}"> has no </message>. To mention the tag inside a message, '
-                "write &lt;message."
+                f"{opening[0][:80].replace(_HOLE, '…')} has no </message>. To mention the tag "
+                "inside a message, write &lt;message."
             )
-        return last.span()
+        return last.start(), last.end(), position
 
-    def _inside(self, text: str) -> list[Segment]:
+    def _inside(self, text: str) -> list[Item]:
         """A message's content. A `<text>` or `<image>` that has no closing tag is text."""
-        segments: list[Segment] = []
+        items: list[Item] = []
         start = position = 0
-        unclosed: set[str | None] = set()
+        unclosed: set[str] = set()
+        opening: slice | None = None  # the items of a <text> tag, which go once it is closed
         while child := _CHILD.search(text, position):
-            position, name = child.end(), child[1] and child[1].lower()
-            closer = re.compile(f"(?i)</{name}\\s*>" if name else r"\]\]>")
-            if name in unclosed or not (closing := closer.search(text, position)):
-                unclosed.add(name)
+            position, kind = child.end(), child.lastgroup or ""
+            if kind in unclosed or kind == ("text" if opening else "end"):
                 continue
-            inner = text[position : closing.start()]
-            if name == "image" and not re.match(r"\s*(\0|https?:|data:)", inner, re.I):
-                continue  # the author is speaking of an <image> tag
-            segments += self._fill(text[start : child.start()], decode=True)
-            if name is None:
-                segments += [str(s) if isinstance(s, str) else s for s in self._fill(inner)]
-            elif name == "text":
-                segments += self._inside(inner)
-            else:
-                segments.append(_image(self._fill(inner, decode=True)))
+            closing = _CLOSERS[kind].search(text, position) if kind in _CLOSERS else child
+            if closing is None:
+                unclosed.add(kind)
+                continue
+            items += self._fill(_decoded(text[start : child.start()]))
+            tag, inner = self._fill(child[0]), text[position : closing.start()]
+            if kind == "text":
+                opening = slice(len(items), len(items) + len(tag))
+                items += tag
+            elif kind == "cdata":
+                items += self._fill(inner, str)
+            elif kind == "image":
+                items.append(self._fill(_decoded(inner)))
+            elif opening:
+                del items[opening]
+                opening = None
             start = position = closing.end()
-        return segments + self._fill(text[start:], decode=True)
-
-
-def _image(segments: list[Segment]) -> Image:
-    try:
-        return Image("".join(map(as_text, segments)).strip())
-    except ArgumentError as error:
-        raise TemplateError(f"In <image>: {error}") from None
-
-
-def _parts(segments: list[Segment]) -> tuple[Part, ...]:
-    """Text and images. Only the author's white space is trimmed from the ends of a text."""
-    parts: list[Part] = []
-    run: list[str] = []
-    for segment in (*segments, None):
-        if segment is not None and not isinstance(segment, Image):
-            run.append(as_text(segment))
-            continue
-        for strip, indexes in ((str.lstrip, range(len(run))), (str.rstrip, range(len(run))[::-1])):
-            for index in indexes:
-                if type(run[index]) is Authored:
-                    run[index] = Authored(strip(run[index], _SPACE))
-                if run[index]:
-                    break
-        parts += filter(None, ("".join((*run, "")), segment))
-        run = []
-    return tuple(parts)
+        return items + self._fill(_decoded(text[start:]))
 
 
 def _decoded(text: str) -> str:

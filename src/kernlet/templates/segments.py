@@ -1,5 +1,7 @@
 """What a template renders to. Only the author's segments can hold markup."""
 
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 from kernlet.contents import ChatHistory, Image, Message, to_text
@@ -13,6 +15,30 @@ class Authored(str):
 
 Segment = str | Image | tuple[Message, ...]
 """`Authored` text, an inserted string or image, or the messages of an inserted history."""
+
+
+class Fragment(str):
+    """Captured output, such as a macro's. It reads as text, and is written as its segments."""
+
+    segments: tuple[Segment, ...]
+
+    @classmethod
+    def of(cls, segments: Iterable[Segment], text: str | None = None) -> "Fragment":
+        segments = tuple(segments)
+        fragment = cls("".join(map(as_text, segments)) if text is None else text)
+        fragment.segments = segments
+        return fragment
+
+
+def flatten(pieces: Iterable[str]) -> list[Segment]:
+    """The segments of strings, some of which may be fragments."""
+    segments: list[Segment] = []
+    for piece in pieces:
+        if type(piece) is Fragment:
+            segments += piece.segments
+        else:
+            segments.append(piece)
+    return segments
 
 
 def insert(value: Any) -> Segment:
@@ -29,15 +55,23 @@ def insert(value: Any) -> Segment:
     return to_text(value)
 
 
-def trust(value: Any) -> Any:
-    """The value with its strings allowed to hold markup, for `allow_dangerously_set_content`."""
-    if isinstance(value, str):
-        return Authored(value)
-    if type(value) in (list, tuple):
-        return [trust(item) for item in value]
-    if isinstance(value, dict):
-        return {key: trust(item) for key, item in value.items()}
-    return value
+def retyped(value: Any, kind: type[str], _within: tuple[int, ...] = ()) -> Any:
+    """The value with its strings as `Authored`, to let them hold markup, or as `str`, not to.
+
+    It looks into lists and dicts, and copies only those in which something changes.
+    """
+    if type(value) in (str, Authored):
+        return value if type(value) is kind else kind(value)
+    is_dict = isinstance(value, dict)
+    if not (is_dict or type(value) in (list, tuple)):
+        return value
+    if id(value) in _within or len(_within) > 100:
+        return value
+    old = list(value.values() if is_dict else value)
+    new = [retyped(item, kind, (*_within, id(value))) for item in old]
+    if all(map(operator.is_, old, new)):
+        return value
+    return dict(zip(value, new, strict=True)) if is_dict else type(value)(new)
 
 
 def as_text(segment: Segment) -> str:

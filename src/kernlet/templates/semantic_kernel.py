@@ -1,24 +1,27 @@
 """Semantic Kernel's own language: `{{$variable}}`, `{{'literal'}}` and `{{plugin.function …}}`."""
 
 import re
-from collections.abc import Mapping
+from bisect import bisect
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kernlet.contents.arguments import match_name
-from kernlet.errors import ArgumentError, NotFoundError, TemplateError
+from kernlet.errors import ArgumentError
+from kernlet.templates.access import MISSING
 from kernlet.templates.languages import Rendition, Variable
 from kernlet.templates.segments import Authored, Segment, insert
+from kernlet.templates.sources import Source
 
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-# The last {{ opens a block. A quote that has a partner may hold braces; a lone one is a character.
-_BLOCK = re.compile(rf"\{{\{{(?!\{{)((?>{_STRING}|(?!\{{\{{|\}}\}}).)*+)\}}\}}", re.DOTALL)
+_OPEN = re.compile(r"\{\{(?!\{)")
+_MARK = re.compile(r"""\{\{|\}\}|['"]""")
+_UNESCAPED_QUOTE = re.compile(r"""\\.|(['"])""", re.DOTALL)
 _NAME = r"\w[\w.\-]*+"
 _VALUE = rf"\$(?P<variable>\w++)|(?P<literal>{_STRING})"
 _ARGUMENT = re.compile(rf"\s*(?:(?P<name>\w++)\s*=\s*)?(?:{_VALUE})(?=\s|\Z)", re.DOTALL)
 _FUNCTION = re.compile(rf"\s*({_NAME})(?=\s|\Z)")
 _ESCAPE = re.compile(r"""\\(['"\\])""")
-_MISSING = object()
 
 _Value = str | Variable
 
@@ -31,38 +34,75 @@ class _Call:
     named: dict[str, _Value]
 
 
+def _blocks(source: str) -> Iterator[tuple[int, int]]:
+    """The span of each block, braces included.
+
+    The last `{{` opens a block. A quote that has a partner may hold braces, and a lone one is a
+    character. A scan that comes to where an earlier one has been fails as that did, so the time
+    is linear however the quotes pair up.
+    """
+    quotes: dict[str, list[int]] = {}
+    visited: set[int] = set()
+    start = 0
+    while opening := _OPEN.search(source, start):
+        start = position = opening.end()
+        while position not in visited:
+            visited.add(position)
+            if (mark := _MARK.search(source, position)) is None:
+                break
+            position = mark.end()
+            if mark[0] == "}}":
+                yield opening.start(), position
+                start = position
+            if mark[0] in ("{{", "}}"):
+                break
+            quotes = quotes or _closing_quotes(source)
+            ends = quotes[mark[0]]
+            if (index := bisect(ends, position)) < len(ends):
+                position = ends[index]
+
+
+def _closing_quotes(source: str) -> dict[str, list[int]]:
+    """For each kind of quote, the offsets just after those that no backslash escapes."""
+    ends: dict[str, list[int]] = {"'": [], '"': []}
+    for found in _UNESCAPED_QUOTE.finditer(source):
+        if found[1]:
+            ends[found[1]].append(found.end())
+    return ends
+
+
 class Template:
     def __init__(self, source: str, partials: Mapping[str, str]) -> None:
-        self._source = source
-        self._nodes: list[_Value | _Call] = []
+        self._source = Source(source)
         self._variables: dict[str, Variable] = {}
+        nodes: list[_Value | _Call] = []
         position = 0
-        for block in _BLOCK.finditer(source):
-            if block[1].strip():  # an empty block is text
-                self._nodes += [Authored(source[position : block.start()]), self._block(block)]
-                position = block.end()
-        self._nodes.append(Authored(source[position:]))
+        for start, end in _blocks(source):
+            if source[start + 2 : end - 2].strip():  # an empty block is text
+                nodes += [Authored(source[position:start]), self._block(start, end)]
+                position = end
+        nodes.append(Authored(source[position:]))
+        self._nodes = [node for node in nodes if type(node) is not Authored or node]
         self.variables = list(self._variables.values())
 
-    def _block(self, block: re.Match[str]) -> _Value | _Call:
-        source, position = self._source, block.start(1)
-        end = position + len(block[1].rstrip())
+    def _block(self, start: int, stop: int) -> _Value | _Call:
+        source, position = self._source.text, start + 2
+        end = position + len(source[position : stop - 2].rstrip())
         function = _FUNCTION.match(source, position, end)
         position = function.end() if function else position
-        call = _Call(function[1] if function else "", block.start(), [], {})
+        call = _Call(function[1] if function else "", start, [], {})
         while position < end:
             argument = _ARGUMENT.match(source, position, end)
             if argument is None or (not function and (argument["name"] or call.positional)):
-                raise TemplateError.at(
-                    source,
-                    block.start(),
-                    f"{block[0][:60]} is not a $variable, a 'literal' or a call such as "
+                raise self._source.error(
+                    start,
+                    f"{source[start:stop][:60]} is not a $variable, a 'literal' or a call such as "
                     "{{plugin.function $x name='y'}}. To write braces, use {{ '{{' }}.",
                 )
             name, position = argument["name"], argument.end()
             if name in call.named or (not name and (call.positional or call.named)):
                 problem = f"'{name}' twice" if name else "an unnamed value that is not the first"
-                raise TemplateError.at(source, block.start(), f"{call.name} is given {problem}.")
+                raise self._source.error(start, f"{call.name} is given {problem}.")
             if name:
                 call.named[name] = self._value(argument)
             else:
@@ -83,7 +123,7 @@ class Template:
                 segments.append(node)
             elif isinstance(node, Variable):
                 value = self._read(node, rendition)
-                segments.append("" if value is _MISSING else insert(value))
+                segments.append("" if value is MISSING else insert(value))
             else:
                 segments.append(insert(await self._call(node, rendition)))
         return segments
@@ -94,19 +134,11 @@ class Template:
         if (key := match_name(node.name, rendition.variables)) is not None:
             return rendition.variables[key]
         if match_name(node.name, rendition.optional):
-            return _MISSING
-        place = TemplateError.at(self._source, node.offset, "")
+            return MISSING
+        place = self._source.error(node.offset, "")
         raise ArgumentError(f"Missing value for parameter '{node.name}', used on line {place.line}")
 
     async def _call(self, call: _Call, rendition: Rendition) -> Any:
-        try:
-            rendition.kernel.plugins.function(call.name)
-        except NotFoundError as error:
-            raise TemplateError.at(self._source, call.offset, str(error)) from None
         positional = [self._read(value, rendition) for value in call.positional]
         named = {name: self._read(value, rendition) for name, value in call.named.items()}
-        return await rendition.call(
-            call.name,
-            [value for value in positional if value is not _MISSING],
-            {name: value for name, value in named.items() if value is not _MISSING},
-        )
+        return await rendition.call_at(self._source, call.offset, call.name, positional, named)

@@ -1,0 +1,45 @@
+"""A parsed and checked Handlebars template."""
+
+from collections.abc import Mapping
+
+from kernlet.templates.handlebars.builtins import HELPERS
+from kernlet.templates.handlebars.evaluator import CallHook, Evaluation
+from kernlet.templates.handlebars.parser import parse
+from kernlet.templates.handlebars.scopes import Closure, Frame
+from kernlet.templates.handlebars.tree import Block, Call, walk
+from kernlet.templates.handlebars.variables import find_variables
+from kernlet.templates.languages import Rendition
+from kernlet.templates.segments import Segment
+from kernlet.templates.sources import Source
+
+
+class Template:
+    """Raises `TemplateError` for bad syntax, or for a built-in helper with wrong arguments."""
+
+    def __init__(self, source: str, partials: Mapping[str, str] | None = None) -> None:
+        main = _compile(Source(source))
+        others = {name: _compile(Source(text, name)) for name, text in (partials or {}).items()}
+        self.tree, self._frame = main.body, Frame(main.source, others)
+        try:
+            self.variables = find_variables(self.tree, {n: p.body for n, p in others.items()})
+        except RecursionError as error:  # a very long chain of partials
+            raise main.source.failure(0, error) from None
+
+    def evaluation(self, rendition: Rendition, hook: CallHook | None = None) -> Evaluation:
+        """A rendering to `run`, for a caller that wants to watch its calls and variables."""
+        return Evaluation(self.tree, self._frame, rendition, hook)
+
+    async def render(self, rendition: Rendition) -> list[Segment]:
+        return await Evaluation(self.tree, self._frame, rendition).run()
+
+
+def _compile(source: Source) -> Closure:
+    body, head = parse(source), None
+    for node in walk(body):
+        if isinstance(node, Block):
+            head = node.expression
+        elif isinstance(node, Call) and node.name in HELPERS:
+            problem = HELPERS[node.name].problem(node, as_block=node is head)
+            if problem:
+                raise source.error(node.offset, problem)
+    return Closure(body, source)

@@ -1,0 +1,123 @@
+"""Finds the caller's variables that a tree reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from kernlet.templates.handlebars.builtins import HELPERS
+from kernlet.templates.handlebars.tree import (
+    Block,
+    Body,
+    Call,
+    InlinePartial,
+    Literal,
+    Node,
+    Output,
+    Partial,
+    Path,
+    children,
+)
+from kernlet.templates.languages import Variable
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    level: int = 0  # how many `..` lead to the variables
+    bound: frozenset[str] = frozenset()
+    offset: int | None = None  # of the tag that led into another source
+
+
+def find_variables(body: Body, partials: Mapping[str, Body]) -> list[Variable]:
+    """Alone in its braces, `a-b` is taken for a function, and `a.b` for the variable `a`."""
+    finder = _Finder(partials)
+    finder.visit(body, _Place())
+    return list(finder.found.values())
+
+
+class _Finder:
+    def __init__(self, partials: Mapping[str, Body]) -> None:
+        self.found: dict[str, Variable] = {}
+        self._partials = {name: (body, True) for name, body in partials.items()}
+        self._assigned: set[str] = set()
+        self._entered: set[tuple[str, bool]] = set()
+
+    def visit(self, nodes: tuple[Node, ...], place: _Place) -> None:
+        for node in nodes:
+            match node:
+                case Output(expression=head):
+                    self._head(head, place)
+                case Path():
+                    self._path(node, place)
+                case Call():
+                    self._call(node, place)
+                case Block():
+                    self._block(node, place)
+                case InlinePartial():
+                    self._partials[node.name] = (node.body, place.offset is not None)
+                case Partial():
+                    self._partial(node, place)
+
+    def _add(self, name: str, offset: int, place: _Place) -> None:
+        if name not in self._assigned:
+            offset = offset if place.offset is None else place.offset
+            self.found.setdefault(name.casefold(), Variable(name, offset))
+
+    def _head(self, head: Path | Call, place: _Place) -> None:
+        if isinstance(head, Path) and head.plain:
+            if head.name == "messages":
+                self._add("chat_history", head.offset, place)
+            elif "-" in head.parts[0] or (head.name in HELPERS and HELPERS[head.name].bare):
+                return
+        self.visit((head,), place)
+
+    def _path(self, path: Path, place: _Place) -> None:
+        if path.data:
+            if len(path.parts) > 1 and path.parts[0] == "root":
+                self._add(path.parts[1], path.offset, place)
+        elif path.parts and path.up == place.level:
+            is_parameter = path.plain and path.parts[0] in place.bound
+            if not is_parameter:
+                self._add(path.parts[0], path.offset, place)
+
+    def _call(self, call: Call, place: _Place) -> None:
+        self.visit(children(call), place)
+        match call.name, HELPERS[call.name].values(call) if call.name in HELPERS else ():
+            case "set", (Literal(value=str(name)), _):
+                self._assigned.add(name)
+            case "get", (Literal(value=str(name)) as literal, *_):
+                self._add(name.partition(".")[0], literal.offset, place)
+            case "messages", ():
+                self._add("chat_history", call.offset, place)
+
+    def _block(self, block: Block, place: _Place) -> None:
+        head = block.expression
+        self._head(head, place)
+        moves = isinstance(head, Path) or head.name not in _KEEP_THIS
+        if isinstance(head, Call) and head.name == "with" and _is_this(head.positional[0]):
+            moves = False
+        bound = place.bound.union(block.parameters)
+        self.visit(block.body, replace(place, level=place.level + moves, bound=bound))
+        self.visit(block.inverse, place)
+
+    def _partial(self, node: Partial, place: _Place) -> None:
+        self.visit(children(replace(node, body=None)), place)
+        moves = node.context is not None and not _is_this(node.context)
+        inner = replace(place, level=place.level + moves, bound=place.bound.union(node.named))
+        self.visit(node.body or (), inner)
+        if not isinstance(node.name, str) or node.name not in self._partials:
+            return
+        if (key := (node.name, inner.level == 0)) not in self._entered:
+            self._entered.add(key)
+            body, elsewhere = self._partials[node.name]
+            if elsewhere and inner.offset is None:
+                inner = replace(inner, offset=node.offset)
+            self.visit(body, inner)
+
+
+# Block helpers that leave `this` alone, and helpers whose section is a condition.
+_KEEP_THIS = {"if", "unless", "raw", "message", "or", "equals"} | {
+    name for name in HELPERS if name.startswith(("less", "greater"))
+}
+
+
+def _is_this(node: Node) -> bool:
+    return isinstance(node, Path) and not (node.parts or node.up or node.data)

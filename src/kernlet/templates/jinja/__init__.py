@@ -1,0 +1,5 @@
+"""Jinja2, in a sandbox that keeps the author's text apart from values."""
+
+from kernlet.templates.jinja.template import Template
+
+__all__ = ["Template"]

@@ -1,0 +1,54 @@
+"""A compiled Jinja2 template."""
+
+import traceback
+from collections.abc import Mapping
+from contextlib import aclosing
+from typing import Any
+
+import jinja2
+
+from kernlet.errors import TemplateError
+from kernlet.templates.jinja.compiler import compile_source
+from kernlet.templates.jinja.sandbox import Sandbox, State, current
+from kernlet.templates.jinja.variables import find_variables
+from kernlet.templates.languages import Rendition
+from kernlet.templates.segments import Segment, flatten
+from kernlet.templates.sources import Source
+from kernlet.templates.views import Record
+
+
+class Template:
+    def __init__(self, source: str, partials: Mapping[str, str]) -> None:
+        self._sandbox = sandbox = Sandbox()
+        for name, text in [(None, source), *partials.items()]:
+            sandbox.compiled[name] = compile_source(sandbox, Source(text, name))
+        self._template: Any = sandbox.instantiate(None)
+        try:
+            self.variables = find_variables(sandbox.compiled)
+        except RecursionError as error:  # a very long chain of partials
+            raise Source(source).failure(0, error) from None
+
+    async def render(self, rendition: Rendition) -> list[Segment]:
+        state = State(rendition)
+        token = current.set(state)
+        try:
+            context = self._template.new_context(Record(rendition.variables), shared=True)
+            async with aclosing(self._template.root_render_func(context)) as pieces:
+                return flatten([piece async for piece in pieces])
+        except Exception as error:
+            if error is state.raised:
+                raise
+            raise self._placed(error) from error
+        finally:
+            current.reset(token)
+
+    def _placed(self, error: Exception) -> TemplateError:
+        """The error, at the place of the innermost template code that it came through."""
+        compiled, offset = self._sandbox.compiled[None], 0
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if frame.f_globals.get("environment") is self._sandbox:
+                compiled = self._sandbox.compiled[frame.f_globals["name"]]
+                offset = compiled.offset(line)
+        if isinstance(error, jinja2.TemplateError):
+            return compiled.source.error(offset, str(error))
+        return compiled.source.failure(offset, error)

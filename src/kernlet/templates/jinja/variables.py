@@ -1,0 +1,75 @@
+"""Finds the caller's variables that a Jinja2 tree reads."""
+
+from collections.abc import Iterable, Mapping
+
+from jinja2 import nodes
+
+from kernlet.templates.jinja.compiler import Compiled, callee
+from kernlet.templates.jinja.operations import METHOD_NAMES
+from kernlet.templates.languages import Variable
+
+
+def find_variables(compiled: Mapping[str | None, Compiled]) -> list[Variable]:
+    """`a.b()` is taken for a kernel function, unless plain data has a method `b`."""
+    finder = _Finder(compiled)
+    finder.visit(compiled[None].tree.body, {"self"})
+    return list(finder.found.values())
+
+
+def _names(*targets: nodes.Node) -> set[str]:
+    found = [node for target in targets for node in (target, *target.find_all(nodes.Name))]
+    return {node.name for node in found if isinstance(node, nodes.Name)}
+
+
+class _Finder:
+    def __init__(self, compiled: Mapping[str | None, Compiled]) -> None:
+        self.found: dict[str, Variable] = {}
+        self._unread = {name: entry for name, entry in compiled.items() if name is not None}
+        self._offset: int | None = None  # of the tag that led into another source
+
+    def visit(self, body: Iterable[nodes.Node | None], bound: set[str]) -> None:
+        """Read nodes in the order in which they run, adding what they set to `bound`."""
+        for node in body:
+            match node:
+                case nodes.Name(name=name) if name not in bound:
+                    offset = node.lineno - 1 if self._offset is None else self._offset
+                    self.found.setdefault(name, Variable(name, offset))
+                case nodes.Call():
+                    target, variable, method = callee(node)
+                    if variable is None or method in METHOD_NAMES:
+                        self.visit([target], bound)
+                    self.visit(node.iter_child_nodes(exclude=("node",)), bound)
+                case nodes.Assign() | nodes.AssignBlock():
+                    self.visit(node.iter_child_nodes(exclude=("target",)), bound)
+                    bound |= _names(node.target)
+                case nodes.For():
+                    self.visit([node.iter], bound)
+                    self.visit([node.test, *node.body], bound | _names(node.target) | {"loop"})
+                    self.visit(node.else_, set(bound))
+                case nodes.With():
+                    self.visit(node.values, bound)
+                    self.visit(node.body, bound | _names(*node.targets))
+                case nodes.Macro() | nodes.CallBlock():
+                    inner = bound | _names(*node.args) | {"caller", "varargs", "kwargs"}
+                    self.visit(node.iter_child_nodes(only=("call",)), bound)
+                    self.visit([*node.defaults, *node.body], inner)
+                    if isinstance(node, nodes.Macro):
+                        bound.add(node.name)
+                case nodes.Import():
+                    self.visit([node.template], bound)
+                    bound.add(node.target)
+                case nodes.FromImport():
+                    self.visit([node.template], bound)
+                    bound.update(n if isinstance(n, str) else n[1] for n in node.names)
+                case nodes.Include(with_context=True) | nodes.Extends():
+                    self._partial(node, node.template, bound)
+                case nodes.Node():
+                    self.visit(node.iter_child_nodes(), bound)
+
+    def _partial(self, tag: nodes.Node, name: nodes.Expr, bound: set[str]) -> None:
+        self.visit([name], bound)
+        if isinstance(name, nodes.Const) and (partial := self._unread.pop(name.value, None)):
+            outer = self._offset
+            self._offset = tag.lineno - 1 if outer is None else outer
+            self.visit(partial.tree.body, set(bound))
+            self._offset = outer

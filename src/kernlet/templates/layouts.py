@@ -1,0 +1,147 @@
+"""Makes messages by putting values into the sections that the author's markup lays out.
+
+A template mostly renders to the same text around other values, so it keeps its recent layouts.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from kernlet.contents import Image, Message, Part, Role
+from kernlet.contents.messages import ROLES
+from kernlet.errors import ArgumentError, TemplateError
+from kernlet.templates.markup import SPACE, Item, has_messages, read_sections, role_named
+from kernlet.templates.segments import Authored, Segment, as_text
+
+Layouts = dict[tuple[object, ...], "Layout"]
+_Join = tuple[int, Callable[[list[Any]], Any]]
+_KEPT = 16
+_ROLES: dict[str, Role] = {role: role for role in ROLES}
+
+
+def to_messages(segments: Sequence[Segment], known: Layouts | None = None) -> list[Message]:
+    """The chat that segments make. `known` keeps layouts from one call to the next."""
+    shape = tuple([s if type(s) is Authored else type(s) for s in segments])
+    if known is None:
+        return Layout(shape).fill(segments)
+    if (layout := known.get(shape)) is None:
+        if len(known) >= _KEPT:
+            known.clear()
+        layout = known[shape] = Layout(shape)
+    return layout.fill(segments)
+
+
+class Layout:
+    """The messages of a shape: the author's segments, and the type of each value between them."""
+
+    def __init__(self, shape: tuple[object, ...]) -> None:
+        only_text = all(s is str or type(s) is Authored for s in shape)
+        self._verbatim = only_text and not has_messages(shape)
+        self._sections = [] if self._verbatim else read_sections(shape)
+        self._texts: list[str] = []
+        self._joins = self._plan_joins() if only_text else None
+
+    def _plan_joins(self) -> list[_Join] | None:
+        """For each message, where its role and its pieces are in `segments + self._texts`.
+
+        It holds if no value is empty: trimming goes on past an empty one.
+        """
+        joins: list[_Join] = []
+        texts: list[str] = []
+
+        def index(item: Any) -> int:
+            if isinstance(item, int):
+                return item
+            texts.append(item)
+            return -len(texts)
+
+        for number, section in enumerate(self._sections):
+            role = section.role if section.role is not None else [_loose_role(number > 0)]
+            if len(role) != 1 or list in map(type, section.content):
+                return None
+            pieces = _trimmed(section.content)
+            pieces += [""] * (2 - len(pieces))  # `itemgetter` gives a tuple for two or more
+            joins.append((index(role[0]), itemgetter(*map(index, pieces))))
+        self._texts = texts[::-1]
+        return joins
+
+    def fill(self, segments: Sequence[Any]) -> list[Message]:
+        if self._verbatim:
+            return [Message("user", ("".join(segments),))]
+        if self._joins is not None and all(segments):
+            pool, join = [*segments, *self._texts], "".join
+            return [
+                Message(_ROLES.get(pool[role]) or role_named(pool[role]), (join(pieces(pool)),))
+                for role, pieces in self._joins
+            ]
+        messages: list[Message] = []
+        begun = False
+        for section in self._sections:
+            content = _resolved(section.content, segments)
+            if section.role is None:
+                messages += _loose(content, begun, last=section is self._sections[-1])
+            else:
+                role = role_named("".join(map(as_text, _resolved(section.role, segments))))
+                messages.append(Message(role, _parts(content) or ("",)))
+            begun = True
+        return messages
+
+
+def _loose_role(begun: bool) -> Role:
+    """Before the first message or history, text is a system message. After one, the user's."""
+    return "user" if begun else "system"
+
+
+def _loose(content: list[Segment], begun: bool, last: bool) -> list[Message]:
+    messages: list[Message] = []
+    run: list[Segment] = []
+    for segment in (*content, None):
+        if segment is not None and not isinstance(segment, tuple):
+            run.append(segment)
+            continue
+        if parts := _parts(run):
+            messages.append(Message(_loose_role(begun or (last and segment is None)), parts))
+        messages += segment or ()
+        begun, run = True, []
+    return messages
+
+
+def _resolved(items: list[Item], segments: Sequence[Segment]) -> list[Segment]:
+    resolved: list[Segment] = []
+    for item in items:
+        if isinstance(item, list):
+            resolved.append(_image(_resolved(item, segments)))
+        else:
+            resolved.append(segments[item] if isinstance(item, int) else item)
+    return resolved
+
+
+def _image(segments: list[Segment]) -> Image:
+    try:
+        return Image("".join(map(as_text, segments)).strip())
+    except ArgumentError as error:
+        raise TemplateError(f"In <image>: {error}") from None
+
+
+def _parts(segments: list[Segment]) -> tuple[Part, ...]:
+    parts: list[Part] = []
+    run: list[str] = []
+    for segment in (*segments, None):
+        if segment is not None and not isinstance(segment, Image):
+            run.append(as_text(segment))
+            continue
+        parts += filter(None, ("".join((*_trimmed(run), "")), segment))
+        run = []
+    return tuple(parts)
+
+
+def _trimmed(run: Sequence[Any]) -> list[Any]:
+    """Without the author's white space at either end. A value's own stays."""
+    items = list(run)
+    for strip, indexes in ((str.lstrip, range(len(run))), (str.rstrip, range(len(run))[::-1])):
+        for index in indexes:
+            if type(items[index]) is Authored:
+                items[index] = Authored(strip(items[index], SPACE))
+            if items[index] != "":
+                break
+    return items

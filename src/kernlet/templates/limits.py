@@ -1,0 +1,126 @@
+"""The bounds on one rendering, which stop a runaway loop, recursion or string.
+
+What is raised here has no line or column. The language that catches it knows them.
+"""
+
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from kernlet.contents import to_text
+from kernlet.errors import TemplateError
+from kernlet.templates.segments import Fragment, insert
+
+T = TypeVar("T")
+
+MAX_DEPTH = 100
+"""Blocks, partials, macros or subexpressions inside one another."""
+MAX_STEPS = 1_000_000
+"""Turns of all loops, and uses of partials and macros. Also the items of a list that is built."""
+MAX_SIZE = 50_000_000
+"""Characters written. Also those of a string that is built."""
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise TemplateError(f"The template is nested more than {MAX_DEPTH} deep.")
+
+
+def check_size(characters: int) -> None:
+    if characters > MAX_SIZE:
+        raise TemplateError(f"The template makes more than {MAX_SIZE:,} characters.")
+
+
+def check_count(items: int) -> None:
+    if items > MAX_STEPS:
+        raise TemplateError(f"The template makes a list of more than {MAX_STEPS:,} items.")
+
+
+def bounded(value: T) -> T:
+    """A value that a template built, unless it is too long."""
+    if isinstance(value, str):
+        check_size(len(value))
+    elif isinstance(value, range):
+        check_count((value.stop - value.start) // value.step)
+    elif isinstance(value, list | tuple):
+        check_count(len(value))
+    elif isinstance(value, int):
+        check_bits(value.bit_length())
+    return value
+
+
+def check_bits(bits: int) -> None:
+    if bits > 10_000:
+        raise TemplateError("The template makes a number that is too large.")
+
+
+def weight(value: Any, _known: dict[int, int] | None = None) -> int:
+    """A lower bound on the length of a value's text, in time linear in its memory.
+
+    A list that holds another twice, forty times over, is small in memory but not as text.
+    """
+    if not isinstance(value, list | tuple | dict):
+        return len(value) if isinstance(value, str | range) else 1
+    known = {} if _known is None else _known
+    if id(value) not in known:
+        known[id(value)] = 1  # the encoder reports a cycle
+        items = value.values() if isinstance(value, Mapping) else value
+        known[id(value)] += sum([weight(item, known) for item in items])
+    return known[id(value)]
+
+
+def printable(value: T) -> T:
+    """The value, unless its text would be too long."""
+    check_size(weight(bounded(value) if isinstance(value, range) else value))
+    return value
+
+
+def check_growth(operation: str, subject: Any, arguments: list[Any]) -> None:
+    """Refuse a filter or method beforehand, if it could fill the memory in one go."""
+    if operation in ("center", "ljust", "rjust", "zfill", "batch", "slice"):
+        check_count(max([a for a in arguments if isinstance(a, int)], default=0))
+    elif operation == "indent" and arguments and isinstance(subject, str):
+        width = arguments[0] if isinstance(arguments[0], int) else weight(arguments[0])
+        check_size(width * (subject.count("\n") + 1))
+    elif operation == "replace" and len(arguments) > 1 and isinstance(subject, str):
+        check_size(subject.count(str(arguments[0])) * weight(arguments[1]))
+    elif operation == "join" and isinstance(subject, Sized):
+        check_size(weight(subject) + len(subject) * weight(arguments[0] if arguments else ""))
+
+
+class Budget:
+    """What one rendering has used."""
+
+    __slots__ = ("depth", "size", "steps")
+
+    def __init__(self) -> None:
+        self.depth = self.size = self.steps = 0
+
+    def step(self, count: int = 1) -> None:
+        self.steps += count
+        if self.steps > MAX_STEPS:
+            raise TemplateError(f"The template loops more than {MAX_STEPS:,} times.")
+
+    @contextmanager
+    def deeper(self) -> Iterator[None]:
+        """One step, inside a partial or a macro."""
+        self.step()
+        check_depth(self.depth + 1)
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+
+    def write(self, value: Any) -> str:
+        """A value as a piece of output, for `flatten`."""
+        segment = value if type(value) is Fragment else insert(printable(value))
+        piece = segment if isinstance(segment, str) else Fragment.of([segment])
+        self.size += len(piece)
+        check_size(self.size)
+        return piece
+
+
+def text_of(value: Any) -> str:
+    """`to_text`, within the limit."""
+    return to_text(printable(value))

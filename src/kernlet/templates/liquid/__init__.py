@@ -1,0 +1,9 @@
+"""Liquid, which needs the `liquid` extra."""
+
+from kernlet.errors import import_extra
+
+import_extra("liquid", "liquid")
+
+from kernlet.templates.liquid.template import Template  # noqa: E402
+
+__all__ = ["Template"]

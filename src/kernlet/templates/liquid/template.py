@@ -1,0 +1,86 @@
+"""A parsed Liquid template."""
+
+import traceback
+from collections.abc import Mapping
+
+import liquid
+from liquid.exceptions import LiquidError, LiquidSyntaxError, TemplateNotFoundError
+
+from kernlet.errors import TemplateError
+from kernlet.templates.languages import Rendition, Variable
+from kernlet.templates.limits import Budget
+from kernlet.templates.liquid.engine import Buffer, Context, Engine, budget
+from kernlet.templates.liquid.roles import with_role_tags
+from kernlet.templates.segments import Segment, flatten
+from kernlet.templates.sources import Source
+from kernlet.templates.views import Record
+
+_LIQUIDS_OWN = ("now", "today", "forloop")
+
+
+class Template:
+    def __init__(self, source: str, partials: Mapping[str, str]) -> None:
+        self._engine, self._source = Engine(), Source(source)
+        self._sources = {text: Source(text, name) for name, text in partials.items()}
+        self._sources[source] = self._source
+        for name, text in partials.items():
+            self._engine.partials[name] = self._parse(Source(text, name))
+        self._template = self._parse(self._source)
+        try:
+            self.variables = self._find_variables()
+        except Exception as error:
+            raise self._placed(error, self._source) from error
+
+    def _parse(self, source: Source) -> liquid.BoundTemplate:
+        try:
+            return self._engine.from_string(source.text, name=source.partial or "")
+        except Exception as error:
+            raise self._placed(error, source) from error
+
+    def _find_variables(self) -> list[Variable]:
+        """One that only a partial reads has the offset 0."""
+        try:
+            analysis = self._template.analyze()
+        except TemplateNotFoundError:  # its name is a variable, or rendering will report it
+            analysis = self._template.analyze(include_partials=False)
+        return [
+            Variable(name, next((u.span.index for u in uses if not u.span.template_name), 0))
+            for name, uses in analysis.globals.items()
+            if name not in _LIQUIDS_OWN and isinstance(uses[0].segments[0], str)
+        ]
+
+    async def render(self, rendition: Rendition) -> list[Segment]:
+        buffer = Buffer()
+        token = budget.set(Budget())
+        try:
+            context = Context(self._template, globals=Record(rendition.variables))
+            self._template.render_with_context(context, buffer)
+        except Exception as error:
+            raise self._placed(error, self._source) from error
+        finally:
+            budget.reset(token)
+        return with_role_tags(flatten(buffer.pieces))
+
+    def _placed(self, error: BaseException, source: Source) -> TemplateError:
+        """The error at its token, or else at that of the innermost node that it came through."""
+        if type(error) is LiquidError and error.__cause__:
+            error = error.__cause__
+        assert isinstance(error, Exception)
+        frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)]
+        tokens = [getattr(owner, "token", None) for owner in _owners(frames, error)]
+        offset = len(source.text)  # an error with no token is about the end
+        for token in tokens:
+            if token and token.start_index >= 0 and token.source in self._sources:
+                source, offset = self._sources[token.source], token.start_index
+        if isinstance(error, TemplateNotFoundError):
+            return source.error(offset, f"There is no partial '{error.message}'.")
+        if isinstance(error, LiquidSyntaxError):
+            return source.syntax_error(offset, str(error.message))
+        if isinstance(error, LiquidError):
+            return source.error(offset, str(error.message))
+        return source.failure(offset, error)
+
+
+def _owners(frames: list[dict[str, object]], error: Exception) -> list[object]:
+    nodes = [names.get("self") for names in frames]
+    return [owner for owner in (*nodes, error) if isinstance(owner, liquid.Node | LiquidError)]

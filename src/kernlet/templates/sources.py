@@ -1,0 +1,32 @@
+"""The text of a template, and errors that point into it."""
+
+from dataclasses import dataclass
+
+from kernlet.errors import KernelError, TemplateError
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A template's text, or that of the partial named `partial`."""
+
+    text: str
+    partial: str | None = None
+
+    def error(self, offset: int, problem: str) -> TemplateError:
+        if self.partial is not None:
+            problem = f"In the partial '{self.partial}': {problem}"
+        return TemplateError.at(self.text, offset, problem)
+
+    def syntax_error(self, offset: int, problem: str) -> TemplateError:
+        """For Jinja2 and Liquid, where a fault inside `{{` is often JSON that was meant as text."""
+        if self.text.rfind("{{", 0, offset + 2) > self.text.rfind("{%", 0, offset + 2):
+            problem = problem.rstrip(".") + ". To write braces, use {% raw %}…{% endraw %}."
+        return self.error(offset, problem)
+
+    def failure(self, offset: int, cause: Exception) -> TemplateError:
+        """The error for an exception that the template ran into at `offset`."""
+        if isinstance(cause, RecursionError):
+            return self.error(offset, "The template or its data is nested too deeply.")
+        if isinstance(cause, KernelError):
+            return self.error(offset, str(cause))
+        return self.error(offset, f"{type(cause).__name__}: {cause}")

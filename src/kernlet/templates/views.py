@@ -1,0 +1,131 @@
+"""Stand-ins for the caller's values, for engines whose filters could call or change anything.
+
+Jinja2 and Liquid get copies of lists and dicts, and read-only records of objects. Each prints
+through the one encoder, and `original` gives the real value back for output and for functions.
+"""
+
+import datetime
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from kernlet.templates.access import MISSING, field, field_names, items_of
+from kernlet.templates.limits import text_of
+from kernlet.templates.segments import Fragment
+
+_IMMUTABLE = (
+    str,
+    int,
+    float,
+    type(None),
+    Decimal,
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+)
+
+
+class View:
+    source: Any
+
+    def __repr__(self) -> str:
+        return text_of(self.source)
+
+
+class ListView(View, list[Any]):
+    pass
+
+
+class DictView(View, dict[Any, Any]):
+    pass
+
+
+class Record(View, Mapping[Any, Any]):
+    """An object's fields, each read when it is first wanted."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self._read: dict[Any, Any] = {}
+
+    def __getitem__(self, key: Any) -> Any:
+        if key not in self._read:
+            if (value := field(self.source, key)) is MISSING:
+                raise KeyError(key)
+            self._read[key] = view(value)
+        return self._read[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(field_names(self.source))
+
+    def __len__(self) -> int:
+        return len(field_names(self.source))
+
+    def __bool__(self) -> bool:
+        return bool(self.source)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.source == original(other))
+
+    def __lt__(self, other: object) -> bool:
+        return bool(self.source < original(other))
+
+    def __hash__(self) -> int:
+        return hash(self.source)
+
+
+def view(value: Any, _made: dict[int, Any] | None = None) -> Any:
+    if isinstance(value, _IMMUTABLE):
+        return value
+    made = {} if _made is None else _made
+    if id(value) in made:
+        return made[id(value)]
+    if type(value) is tuple:
+        return tuple([view(item, made) for item in value])
+    copy: DictView | ListView
+    if isinstance(value, Mapping):
+        copy = made[id(value)] = DictView()
+        copy.source = value
+        copy.update({_key(key): view(item, made) for key, item in value.items()})
+    elif (items := items_of(value)) is not None:
+        copy = made[id(value)] = ListView()
+        copy.source = items if isinstance(value, Iterator) else value
+        copy.extend([view(item, made) for item in items])
+    else:
+        return Record(value)
+    return copy
+
+
+def attribute(value: Any, name: Any) -> Any:
+    """An attribute of what a view leaves as a list or a scalar, or else `MISSING`."""
+    if not isinstance(name, str) or not isinstance(value, (ListView, *_IMMUTABLE)):
+        return MISSING
+    found = field(original(value), name)
+    return found if found is MISSING else view(found)
+
+
+def _key(key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(map(_key, key))
+    return key if isinstance(key, _IMMUTABLE) else Record(key)
+
+
+def original(
+    value: Any,
+    other: Callable[[Any], Any] = lambda value: value,
+    _made: dict[int, Any] | None = None,
+) -> Any:
+    """The value with no stand-ins left in it. `other` translates the engine's own objects."""
+    if isinstance(value, View):
+        return value.source
+    if type(value) is Fragment:
+        return str(value)
+    if not isinstance(value, list | tuple | dict):
+        return other(value)
+    made = {} if _made is None else _made
+    if id(value) not in made:
+        if isinstance(value, dict):
+            made[id(value)] = {original(k): original(v, other, made) for k, v in value.items()}
+        else:
+            items = [original(item, other, made) for item in value]
+            made[id(value)] = items if isinstance(value, list) else tuple(items)
+    return made[id(value)]
