@@ -59,7 +59,8 @@ async def render(source, **variables):
         ("{{ '{0.row}{1:>2}'.format(seats[0], 1) }}{{ '%s%d' % (xs, 1) }}", "2 1[3,1]1"),
         ("{{ day.year }} {{ day.strftime('%d') }} {{ day }}", "2020 02 2020-01-02"),
         (
-            "{% set n = namespace(a=0) %}{% for x in xs %}{% set n.a = n.a + x %}{% endfor %}{{n.a}}",
+            "{% set n = namespace(a=0) %}"
+            "{% for x in xs %}{% set n.a = n.a + x %}{% endfor %}{{n.a}}",
             "4",
         ),
         ("{% for x in xs %}{{ loop.revindex }}{{ loop.cycle('a', 'b') }}{% endfor %}", "2a1b"),

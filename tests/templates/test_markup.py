@@ -71,9 +71,9 @@ async def test_a_role_from_a_value_must_be_exactly_a_role():
 
 
 async def test_a_faulty_message_fails_when_rendered():
-    with pytest.raises(TemplateError, match="Did you mean 'system'"):
-        await said('<message role="sytem">a</message>')
-    with pytest.raises(TemplateError, match="has no </message>"):
+    with pytest.raises(TemplateError, match=r"line 2, column 2: .*Did you mean 'system'"):
+        await said('\n <message role="sytem">a</message>')
+    with pytest.raises(TemplateError, match=r"line 1, column 1: .*has no </message>"):
         await said('<message role="system">a<message role="user">b</message>')
 
 
@@ -117,3 +117,11 @@ async def test_a_value_in_a_childs_tag_does_not_shift_the_others():
 )
 async def test_corners_of_the_markup(source, text):
     assert await said(source, e="") == [("user", text)]
+
+
+async def test_one_template_rendered_again_with_other_kinds_of_value():
+    template = PromptTemplate('<message role="{{$r}}"> {{$v}} a</message>')
+    cases = [("user", "b", ["b a"]), ("System", "", ["a"]), ("user", PICTURE, [PICTURE, "a"])]
+    for role, value, parts in cases * 2:
+        rendered = await template.render(Kernel(), {"r": role, "v": value})
+        assert rendered.messages == [Message.of(role.lower(), *parts)]

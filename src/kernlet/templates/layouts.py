@@ -10,7 +10,14 @@ from typing import Any
 from kernlet.contents import Image, Message, Part, Role
 from kernlet.contents.messages import ROLES
 from kernlet.errors import ArgumentError, TemplateError
-from kernlet.templates.markup import SPACE, Item, has_messages, read_sections, role_named
+from kernlet.templates.markup import (
+    SPACE,
+    Item,
+    MarkupError,
+    has_messages,
+    read_sections,
+    role_named,
+)
 from kernlet.templates.segments import Authored, Segment, as_text
 
 Layouts = dict[tuple[object, ...], "Layout"]
@@ -70,20 +77,25 @@ class Layout:
             return [Message("user", ("".join(segments),))]
         if self._joins is not None and all(segments):
             pool, join = [*segments, *self._texts], "".join
-            return [
-                Message(_ROLES.get(pool[role]) or role_named(pool[role]), (join(pieces(pool)),))
-                for role, pieces in self._joins
-            ]
+            try:
+                return [
+                    Message(_ROLES[pool[role].lower()], (join(pieces(pool)),))
+                    for role, pieces in self._joins
+                ]
+            except KeyError:
+                pass  # no such role, which is reported below
         messages: list[Message] = []
-        begun = False
-        for section in self._sections:
-            content = _resolved(section.content, segments)
+        for number, section in enumerate(self._sections, 1):
             if section.role is None:
-                messages += _loose(content, begun, last=section is self._sections[-1])
-            else:
+                content = _resolved(section.content, segments)
+                messages += _loose(content, begun=number > 1, last=number == len(self._sections))
+                continue
+            try:
                 role = role_named("".join(map(as_text, _resolved(section.role, segments))))
-                messages.append(Message(role, _parts(content) or ("",)))
-            begun = True
+                parts = _parts(_resolved(section.content, segments))
+            except TemplateError as error:
+                raise MarkupError(error.problem, section.tag) from None
+            messages.append(Message(role, parts or ("",)))
         return messages
 
 

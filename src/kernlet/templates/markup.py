@@ -45,6 +45,15 @@ class Section:
 
     role: list[Item] | None
     content: list[Item]
+    tag: str = ""
+
+
+class MarkupError(TemplateError):
+    """A fault in a message. `tag` is its opening tag, as far as the author wrote it."""
+
+    def __init__(self, problem: str, tag: str) -> None:
+        super().__init__(problem)
+        self.tag = tag.partition(_HOLE)[0]
 
 
 def read_sections(shape: Sequence[object]) -> list[Section]:
@@ -84,7 +93,7 @@ class _Reader:
             yield from self._outside(skeleton[position : tag.start()])
             role = self._role(tag[0])
             end, position, scanned = (tag.end(),) * 3 if tag[0].endswith("/>") else self._end(tag)
-            yield Section(role, self._inside(skeleton[tag.end() : end]))
+            yield Section(role, self._inside(skeleton[tag.end() : end]), tag[0])
         yield from self._outside(skeleton[position:])
 
     def _fill(self, text: str, kind: type[str] = Authored) -> list[Item]:
@@ -127,9 +136,10 @@ class _Reader:
                 self._has_cdata_end = False
             position = tag.end()
         if last is None:
-            raise TemplateError(
+            raise MarkupError(
                 f"{opening[0][:80].replace(_HOLE, '…')} has no </message>. To mention the tag "
-                "inside a message, write &lt;message."
+                "inside a message, write &lt;message.",
+                opening[0],
             )
         return last.start(), last.end(), position
 

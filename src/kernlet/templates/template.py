@@ -5,21 +5,31 @@ from typing import Any
 
 from kernlet.contents import KernelArguments, Message
 from kernlet.contents.arguments import match_name
-from kernlet.errors import ConfigurationError
+from kernlet.errors import ConfigurationError, TemplateError
 from kernlet.templates.languages import Rendition, TemplateHost, Variable, compiler_for
 from kernlet.templates.layouts import Layouts, to_messages
+from kernlet.templates.markup import MarkupError
 from kernlet.templates.segments import Authored, Segment, as_text, retyped
 
 
 class RenderedPrompt:
     """`str()` is the prompt's text, and `messages` the chat. Never parse the text again."""
 
-    def __init__(self, segments: Sequence[Segment], layouts: Layouts | None = None) -> None:
-        self.segments, self._layouts = segments, layouts
+    def __init__(
+        self, segments: Sequence[Segment], layouts: Layouts | None = None, source: str = ""
+    ) -> None:
+        self.segments, self._layouts, self._source = segments, layouts, source
 
     @property
     def messages(self) -> list[Message]:
-        return to_messages(self.segments, self._layouts)
+        try:
+            return to_messages(self.segments, self._layouts)
+        except MarkupError as error:
+            # Markup is read after rendering, so its place is known only if the tag is unique.
+            if self._source.count(error.tag) != 1:
+                raise TemplateError(error.problem) from None
+            offset = self._source.index(error.tag)
+            raise TemplateError.at(self._source, offset, error.problem) from None
 
     def __str__(self) -> str:
         return "".join([s if isinstance(s, str) else as_text(s) for s in self.segments])
@@ -77,7 +87,7 @@ class PromptTemplate:
         segments = await self._compiled.render(rendition)
         if self._trusted is True:
             segments = [Authored(s) if isinstance(s, str) else s for s in segments]
-        return RenderedPrompt(segments, self._layouts)
+        return RenderedPrompt(segments, self._layouts, self.source)
 
     def __repr__(self) -> str:
         return f"PromptTemplate({self.source[:40]!r}, format={self.format!r})"
