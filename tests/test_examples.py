@@ -81,3 +81,10 @@ def test_support_with_no_model(scripted_chat, tmp_path):
     assert support.support(model, "no", tmp_path / "saved") == answer
     assert "was refused" in model.requests[-1].messages[-1].text
     assert "B2" in support.PRICES
+
+
+def test_planners(example, provider):
+    plan = "{{math-add (math-multiply count 4) 2}}"
+    provider.script("Multiply.", call("math-multiply", input=3, amount=4), "It is 14.", plan)
+    stepwise = ["- Multiply.", "- 12", "answered: It is 14."]
+    assert example("planners.py", "openai:any") == [*stepwise, plan, "14", "42"]

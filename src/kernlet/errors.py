@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
-    from kernlet.contents import ChatHistory, FunctionCall, Usage
+    from kernlet.contents import CallResult, ChatHistory, FunctionCall, Usage
 
 
 class KernelError(Exception):
@@ -17,6 +17,7 @@ class KernelError(Exception):
 
     history: ChatHistory | None = None
     usage: Usage | None = None
+    call_results: Sequence[CallResult] = ()
 
 
 class KernelWarning(UserWarning):

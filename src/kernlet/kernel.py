@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -93,6 +94,13 @@ class Kernel:
     @staticmethod
     def builder() -> KernelBuilder:
         return KernelBuilder()
+
+    def copy(self) -> Self:
+        """A kernel with the same parts, to which more can be added without changing this one."""
+        twin = copy.copy(self)
+        twin.services, twin.plugins = self.services.copy(), self.plugins.copy()
+        twin.filters = self.filters.copy()
+        return twin
 
     def add_service(self, service: ServiceLike, id: str | None = None) -> Service:
         """Add a service. Settings can choose it by `id`, or by its model id."""

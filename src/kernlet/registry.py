@@ -33,6 +33,11 @@ class ServiceRegistry:
             raise ConfigurationError(f"There is already a service with the id '{id}'.")
         self._entries.append((id, service))
 
+    def copy(self) -> "ServiceRegistry":
+        twin = ServiceRegistry()
+        twin._entries = self._entries.copy()
+        return twin
+
     def _of(self, kind: Any) -> list[tuple[str | None, Service]]:
         if kind not in _METHODS:
             names = ", ".join(known.__name__ for known in _METHODS)

@@ -86,7 +86,7 @@ def test_chat_remembers_until_it_is_cleared(provider, cli):
         ("What is the current time?", "time", "time."),
         ("1+1=?", "time", None),
         ("What is the weather in Oslo?", "tools.py", "tools.weather"),
-        ("What is 1234 plus 4321?", "tools.py", "tools.add"),
+        ("Add 1234 and 4321.", "tools.py", "tools.add"),
     ],
 )
 def test_the_embedded_model_calls_real_functions(cli, question, plugin, function):

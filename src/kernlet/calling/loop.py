@@ -184,7 +184,7 @@ class Conversation:
         """Run a round of calls at once. Returns the run's result if they end it."""
         self._ledger.open(calls)
         if reply:
-            self._run.begin_round(len(calls))
+            self._run.count(rounds=1, calls=len(calls))
             await self._tell([Chunk(call=call, round=self._round) for call in calls])
         context = self._run.context
         steps = [ModelCall(self._kernel, c, self._history, self._round, context) for c in calls]

@@ -12,9 +12,12 @@ _asking = threading.Lock()  # parallel calls ask one at a time
 
 
 def ask_approval(call: FunctionCall, context: object = None) -> Decision:
+    return confirm(f"Run {describe(call)}? [y/N, or a reason to refuse] ")
+
+
+def confirm(question: str) -> Decision:
     """Only "y" or "yes" approves. Any other words are the reason for a refusal."""
     with _asking:
-        question = f"Run {describe(call)}? [y/N, or a reason to refuse] "
         click.secho(printable(question.replace("\n", " ")), err=True, fg="yellow", nl=False)
         line = sys.stdin.readline() if sys.stdin else ""
         if not line or not sys.stdin.isatty():

@@ -39,6 +39,11 @@ class FilterChain:
         for kind in kinds:
             self._filters[kind] += (filter,)
 
+    def copy(self) -> "FilterChain":
+        twin = FilterChain()
+        twin._filters = self._filters.copy()
+        return twin
+
     def run(self, context: C, step: Callable[[C], Awaitable[None]]) -> Awaitable[None]:
         filters = self._filters[type(context)]
         if observers.is_on():

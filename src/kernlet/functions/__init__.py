@@ -6,7 +6,8 @@ from kernlet.functions.function import FunctionMetadata, FunctionOptions, Kernel
 from kernlet.functions.introspection import FunctionContext
 from kernlet.functions.methods import kernel_function
 from kernlet.functions.plugins import KernelPlugin
-from kernlet.functions.signature import Parameter
+from kernlet.functions.runs import count_call, usage_so_far
+from kernlet.functions.signature import Parameter, Signature
 
 __all__ = [
     "Approver",
@@ -18,5 +19,8 @@ __all__ = [
     "KernelPlugin",
     "KernelPluginCollection",
     "Parameter",
+    "Signature",
+    "count_call",
     "kernel_function",
+    "usage_so_far",
 ]

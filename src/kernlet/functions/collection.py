@@ -51,6 +51,12 @@ class KernelPluginCollection:
         self._functions |= functions
         self._found, self._offers = {}, {}
 
+    def copy(self) -> "KernelPluginCollection":
+        twin = KernelPluginCollection()
+        twin._plugins, twin._functions = self._plugins.copy(), self._functions.copy()
+        twin._found, twin._offers = self._found, self._offers  # a change makes new ones
+        return twin
+
     def remove(self, name: str) -> None:
         for function in self._plugins.pop(self[name].name):
             del self._functions[function.qualified_name]

@@ -119,16 +119,26 @@ class Run:
                 outermost = run
         return limited or outermost.rounds < DEFAULT_ROUNDS
 
-    def begin_round(self, calls: int) -> None:
-        """Count a round of calls, or refuse them all."""
+    def count(self, *, rounds: int, calls: int) -> None:
+        """Count calls that are about to run, or refuse them all."""
         for run in self._lineage():
             if run.budget.calls is not None and run.calls + calls > run.budget.calls:
-                raise BudgetExceeded(
-                    f"The model asked for more than the run's {run.budget.calls} calls."
-                )
+                raise BudgetExceeded(f"The run would make more than its {run.budget.calls} calls.")
         for run in self._lineage():
-            run.rounds += 1
+            run.rounds += rounds
             run.calls += calls
+
+
+def count_call() -> None:
+    """Count a call toward the current run's budget, for code that makes calls as a model would."""
+    if run := current_run():
+        run.count(rounds=0, calls=1)
+
+
+def usage_so_far() -> Usage:
+    """What the current function has used, with all that is nested in it."""
+    run = current_run()
+    return run.usage if run else NO_USAGE
 
 
 def current_run() -> Run | None:

@@ -26,6 +26,10 @@ class Parameter:
     required: bool = True
     default: Any = None
 
+    def convert(self, value: Any, owner: str) -> Any:
+        """The value as the function `owner` would get it from code, or `ArgumentError`."""
+        return _convert(self.type, value, self.name, owner, False)
+
     @property
     def schema(self) -> Json:
         schema = dict(self.type.schema)

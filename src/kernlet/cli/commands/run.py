@@ -10,6 +10,7 @@ import msgspec
 
 from kernlet import Image, Kernel, KernelFunction, Message, run_sync
 from kernlet.cli import options, terminal
+from kernlet.cli.assignments import assignment
 from kernlet.contents import to_text
 from kernlet.contents.arguments import match_name
 from kernlet.errors import suggest
@@ -54,7 +55,7 @@ def run(
         raise click.UsageError("--dry-run shows one run, so it cannot go with --batch.")
     function, kernel = KernelFunction.from_path(path), options.kernel_with(plugins)
     kernel.add_filter(_never_pause)
-    variables = dict(map(_assignment, assignments))
+    variables = dict(map(assignment, assignments))
     names = [parameter.name for parameter in function.signature.parameters]
     for name in variables:
         if not plugins and match_name(name, names) is None:  # a plugin's function might read it
@@ -82,18 +83,6 @@ async def _never_pause(context: Invocation, next: Next) -> None:
     """The command cannot resume a run, so calls that need approval go to the approver."""
     context.nested = True
     await next(context)
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals or not name.rstrip(":"):
-        raise click.UsageError(f"'{text}' is not NAME=TEXT or NAME:=JSON.")
-    if not name.endswith(":"):
-        return name, value
-    try:
-        return name[:-1], msgspec.json.decode(value)
-    except msgspec.DecodeError as error:
-        raise click.UsageError(f"The value of {name[:-1]} is not JSON: {error}") from None
 
 
 class _Recorder:

@@ -1,0 +1,99 @@
+"""`kernlet plan`."""
+
+from pathlib import Path
+
+import click
+
+from kernlet import Kernel, run_sync
+from kernlet.cli import options, terminal
+from kernlet.cli.approvals import confirm
+from kernlet.cli.assignments import assignment
+from kernlet.documents import read_text
+from kernlet.filters import Invocation, Next
+from kernlet.runtime.threads import in_thread
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("goal", required=False)
+@click.argument("assignments", nargs=-1, metavar="[NAME=TEXT | NAME:=JSON]...")
+@options.plugin_option
+@options.model_option
+@click.option("--save", type=_FILE, help="Write the checked plan to this new file.")
+@click.option("--load", type=_FILE, help="Run a saved plan, in place of a GOAL.")
+@click.option("--mermaid", is_flag=True, help="Print the plan as a flowchart, and do not run it.")
+@click.option(
+    "--yes", "-y", is_flag=True, help="Run the plan without asking. Guarded calls still ask."
+)
+@click.option("--stepwise", is_flag=True, help="Let the model choose each step as it goes.")
+def plan(
+    goal: str | None,
+    assignments: tuple[str, ...],
+    plugins: tuple[str, ...],
+    model: str | None,
+    save: Path | None,
+    load: Path | None,
+    mermaid: bool,
+    yes: bool,
+    stepwise: bool,
+) -> None:
+    """Have a model plan for a goal, and run the plan.
+
+    The plan is checked and shown on standard error, and runs only if you agree.
+    """
+    from kernlet.planners import HandlebarsPlan, HandlebarsPlanner
+
+    if not goal and not load:
+        raise click.UsageError("Give a goal, or --load a plan.")
+    if stepwise and (assignments or save or load or mermaid):
+        raise click.UsageError("--stepwise takes only a goal: it makes no plan that can be kept.")
+    if save and save.exists():
+        raise click.UsageError(f"{save} exists already.")
+    arguments = dict(map(assignment, (goal, *assignments) if load and goal else assignments))
+    kernel = options.kernel_with(plugins)
+    if model or not load:
+        options.add_model(kernel, model)
+    if stepwise:
+        return _stepwise(kernel, goal or "", yes)
+    if load:
+        made = HandlebarsPlan(read_text(load))
+        made.check(kernel, None if mermaid else arguments)
+    else:
+        made = run_sync(HandlebarsPlanner().create_plan(kernel, goal or "", arguments))
+    if save:
+        save.write_text(f"{made}\n", "utf-8")
+    if mermaid:
+        return terminal.write(made.to_mermaid(kernel) + "\n")
+    _agree(made.template, yes)
+    kernel.add_filter(_show_step)
+    terminal.write(run_sync(made.invoke(kernel, arguments)).text + "\n")
+
+
+def _agree(text: str, yes: bool) -> None:
+    click.echo(terminal.printable(text), err=True)
+    if not yes and not confirm("Run this plan? [y/N] ").approved:
+        raise click.ClickException("The plan was not run.")
+
+
+async def _show_step(step: Invocation, next: Next) -> None:
+    if step.nested:
+        terminal.note(f"→ {step.function.qualified_name}")
+    await next(step)
+
+
+def _stepwise(kernel: Kernel, goal: str, yes: bool) -> None:
+    from kernlet.planners import Step, StepwisePlanner
+
+    async def watch(step: Step) -> None:
+        if step.result is None:
+            await in_thread(_agree, step.text, yes)
+        else:
+            terminal.note(f"{terminal.describe(step.result.call)} → {step.text}")
+
+    result = run_sync(StepwisePlanner().execute(kernel, goal, on_step=watch))
+    if result.outcome == "limit_reached":
+        raise click.ClickException(result.answer)
+    terminal.write(result.answer + "\n")
+    if result.outcome == "needs_input":
+        raise click.ClickException("The model needs more. Add the answer to the goal.")

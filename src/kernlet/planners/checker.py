@@ -1,0 +1,268 @@
+"""Walks a plan's tree against the functions' schemas. It runs nothing."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from kernlet import Kernel, KernelError, KernelFunction, TemplateError
+from kernlet.contents.arguments import match_name
+from kernlet.errors import suggest
+from kernlet.planners.arguments import argument_problems
+from kernlet.planners.common import name_in_plans
+from kernlet.planners.scopes import Scope, Variables
+from kernlet.planners.shapes import ANYTHING, BOOLEAN, INTEGER, NOTHING, NUMBER, TEXT, Shape
+from kernlet.templates import handlebars as tree
+
+GIVE_UP = "give_up"
+
+_ARITHMETIC = {"add": NUMBER, "subtract": NUMBER, "range": Shape.list_of([INTEGER])}
+_COMPARISONS = ("less", "greater")
+_RESULTS = {"or": BOOLEAN, "equals": BOOLEAN, "concat": TEXT, "json": TEXT, "log": NOTHING}
+_LOOP_DATA = {"index": INTEGER, "key": ANYTHING, "first": BOOLEAN, "last": BOOLEAN}
+
+
+class Checker:
+    """After `check`, `problems` has each fault, and `inputs` the arguments that the plan reads.
+
+    Args:
+        given: The names of the plan's arguments.
+        more_to_come: Whether a variable that the plan never sets is taken as an argument too.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        kernel: Kernel,
+        allowed: Sequence[KernelFunction],
+        given: Collection[str],
+        *,
+        more_to_come: bool,
+        allow_loops: bool,
+    ) -> None:
+        self._source, self._kernel, self._given = source, kernel, given
+        self._allowed = {function.qualified_name: function for function in allowed}
+        self._more_to_come, self._allow_loops = more_to_come, allow_loops
+        self._variables = Variables()
+        self._ever_set: set[str] = set()
+        self._sets_any_name = False
+        self.problems: list[TemplateError] = []
+        self.inputs: dict[str, None] = {}
+
+    def check(self, body: tree.Body) -> None:
+        self._ever_set = _names_set(body)
+        self._body(body, Scope())
+
+    def _problem(self, node: Any, problem: str) -> Shape:
+        self.problems.append(TemplateError.at(self._source, node.offset, problem))
+        return ANYTHING
+
+    def _body(self, body: tree.Body, scope: Scope) -> None:
+        for node in body:
+            if isinstance(node, tree.Output):
+                self._head(node.expression, scope)
+            elif isinstance(node, tree.Block):
+                self._block(node, scope)
+            elif not isinstance(node, tree.Text):
+                self._problem(node, "A plan cannot use partials.")
+
+    def _head(self, head: tree.Path | tree.Call, scope: Scope) -> Shape:
+        """Alone in its braces, a name may be a call with no arguments."""
+        if isinstance(head, tree.Path) and self._looks_like_call(head, scope):
+            head = tree.Call(head.offset, head.name, (), {})
+        return self._value(head, scope)
+
+    def _looks_like_call(self, path: tree.Path, scope: Scope) -> bool:
+        first = path.parts[0] if path.plain else None
+        if first is None or first in scope.parameters or self._is_variable(first):
+            return False
+        if path.name in tree.HELPERS:
+            return tree.HELPERS[path.name].bare
+        if "." not in path.name and "-" not in path.name:
+            return False
+        if self._find(path.name):
+            return True
+        is_field = scope.this is not None and scope.this.field(first) is not None
+        return not is_field and ("-" in first or first in self._kernel.plugins)
+
+    def _is_variable(self, name: str) -> bool:
+        return name in self._variables.shapes or bool(match_name(name, self._given))
+
+    def _find(self, name: str) -> KernelFunction | None:
+        try:
+            return self._kernel.plugins.find(name)
+        except KernelError:  # it could mean several
+            return None
+
+    def _value(self, node: tree.Expression, scope: Scope) -> Shape:
+        if isinstance(node, tree.Literal):
+            return Shape.literal(node.value)
+        if isinstance(node, tree.Path):
+            if self._looks_like_call(node, scope) and self._find(node.name):
+                return self._problem(node, f"To call a function here, write ({node.name}).")
+            return self._path(node, scope)
+        if node.name in tree.HELPERS:
+            values = [self._value(v, scope) for v in tree.HELPERS[node.name].values(node)]
+            return self._helper(node, values, scope)
+        positional = [(value, self._value(value, scope)) for value in node.positional]
+        named = {name: (value, self._value(value, scope)) for name, value in node.named.items()}
+        if node.name == GIVE_UP:
+            wrong = len(positional) != 1 or named
+            return self._problem(node, "give_up takes one reason.") if wrong else ANYTHING
+        function = self._find(node.name)
+        if function is None or function.qualified_name not in self._allowed:
+            hint = suggest(node.name, [*map(name_in_plans, self._allowed.values()), *tree.HELPERS])
+            return self._problem(node, f"There is no function '{node.name}'.{hint}")
+        for place, problem in argument_problems(function, node, positional, named):
+            self._problem(place, problem)
+        return Shape.of(function.output_schema)
+
+    def _path(self, path: tree.Path, scope: Scope) -> Shape:
+        first, rest = path.parts[:1], path.parts[1:]
+        if path.plain:
+            return self._fields(path, self._name(path, first[0], scope), rest)
+        if path.data and first != ("root",):
+            if not scope.in_loop or not first or first[0] not in _LOOP_DATA:
+                return self._problem(path, f"{path.name} means nothing here.")
+            return _LOOP_DATA[first[0]]
+        holder: Scope | None = Scope() if path.data else scope
+        for _ in range(0 if path.data else path.up):
+            holder = holder and holder.outer
+        if holder is None:
+            return self._problem(path, f"{path.name} goes up more blocks than there are.")
+        parts = rest if path.data else path.parts
+        if holder.this is not None:
+            return self._fields(path, holder.this, parts)
+        return (
+            self._fields(path, self._variable(path, parts[0], scope), parts[1:])
+            if parts
+            else ANYTHING
+        )
+
+    def _name(self, node: Any, name: str, scope: Scope) -> Shape:
+        """Inside a block a name is a parameter, a field of `this`, or what `set` made."""
+        if name in scope.parameters:
+            return scope.parameters[name]
+        if scope.this is None:
+            return self._variable(node, name, scope)
+        if (found := scope.this.field(name)) is not None:
+            return ANYTHING if name in self._ever_set else found
+        if name in self._variables.shapes or name in scope.excused or self._sets_any_name:
+            return self._variables.shapes.get(name, ANYTHING)
+        if name in self._ever_set and not self._is_variable(name):
+            return self._problem(node, f"'{name}' is used before it is set.")
+        hint = f" Write @root.{name} for the plan's argument." * self._is_variable(name)
+        return self._problem(node, f"There is no field '{name}' here, in {scope.this}.{hint}")
+
+    def _variable(self, node: Any, name: str, scope: Scope) -> Shape:
+        if key := match_name(name, self._variables.shapes):
+            return self._variables.shapes[key]
+        if name in scope.excused or self._sets_any_name:
+            return ANYTHING
+        if self._is_variable(name) or (self._more_to_come and name not in self._ever_set):
+            self.inputs.setdefault(name)
+            return ANYTHING
+        hint = (
+            "" if name in self._ever_set else suggest(name, [*self._variables.shapes, *self._given])
+        )
+        return self._problem(node, f"'{name}' is used before it is set.{hint}")
+
+    def _fields(self, node: Any, shape: Shape, names: Sequence[str]) -> Shape:
+        for name in names:
+            if (inner := shape.field(name)) is None:
+                return self._problem(node, f"There is no field '{name}' in {shape}.")
+            shape = inner
+        return shape
+
+    def _helper(self, call: tree.Call, values: list[Shape], scope: Scope) -> Shape:
+        name = call.name
+        first = values[0].known[0] if values and len(values[0].known) == 1 else None
+        if name == "set":
+            if isinstance(first, str):
+                self._variables.set(first, values[1])
+            elif values[0].kinds == {"string"}:
+                self._sets_any_name = True
+            else:
+                self._problem(call, "'set' takes a name in quotes, and then a value.")
+            return NOTHING
+        if name in ("get", "lookup"):
+            shape, keys = values[0], values[1:]
+            if name == "get" and isinstance(first, str):
+                head, *rest = [first] if self._is_variable(first) else first.split(".")
+                local = scope.this is not None and not self._is_variable(head)
+                found = local and (
+                    head in scope.parameters or (scope.this and scope.this.field(head))
+                )
+                shape = (self._name if found else self._variable)(call, head, scope)
+                shape = self._fields(call, shape, rest)
+            elif name == "get" and shape.may_be("string"):
+                return ANYTHING  # the name of a variable
+            if all(len(key.known) == 1 for key in keys):
+                return self._fields(call, shape, [str(key.known[0]) for key in keys])
+            return shape.item()
+        if name == "array":
+            spelt = all(len(value.known) == 1 for value in values)
+            return Shape.literal([v.known[0] for v in values]) if spelt else Shape.list_of(values)
+        if name in _ARITHMETIC or name.startswith(_COMPARISONS):
+            for value in values:
+                if not _may_be_number(value):
+                    self._problem(call, f"'{name}' takes numbers, but is given {value}.")
+            return _ARITHMETIC.get(name, BOOLEAN)
+        return _RESULTS.get(name, ANYTHING)
+
+    def _block(self, block: tree.Block, scope: Scope) -> None:
+        head, maybe = block.expression, scope.conditional()
+        helper = tree.HELPERS.get(head.name) if isinstance(head, tree.Call) else None
+        if isinstance(head, tree.Call) and helper and helper.block:
+            kind = head.name
+            where = maybe if kind in ("if", "unless") else scope
+            (value,) = [self._value(v, where) for v in helper.values(head)] or [ANYTHING]
+        else:  # a section, which is a condition, a loop or a `with` as its value decides
+            value = self._head(head, scope)
+            kinds = value.kinds - {"null"}
+            kind = (
+                {"boolean": "if", "array": "each"}.get(kinds.pop(), "with")
+                if len(kinds) == 1
+                else "any"
+            )
+        inner = maybe
+        if kind == "with":
+            inner = maybe.enter(value, block.parameters)
+        elif kind in ("each", "any"):
+            inner = self._loop(block, value if kind == "each" else ANYTHING, maybe)
+        mark = self._variables.mark()
+        self._body(block.body, inner)
+        taken = self._variables.undo(mark)
+        self._body(block.inverse, maybe)
+        self._variables.join(taken, self._variables.undo(mark))
+
+    def _loop(self, block: tree.Block, over: Shape, scope: Scope) -> Scope:
+        if not self._allow_loops:
+            self._problem(block, "Loops are not allowed. For a condition, use {{#if}}.")
+        if not over.may_be("array", "object"):
+            self._problem(block, f"A loop needs a list or an object, but is given {over}.")
+        changing = _names_set(block.body)
+        for name in changing & self._variables.shapes.keys():  # an earlier turn may have set it
+            self._variables.set(name, ANYTHING)
+        inner = scope.enter(over.item(), block.parameters, ANYTHING)
+        return replace(inner, in_loop=True, later=scope.later | changing)
+
+
+def _names_set(body: tree.Body) -> set[str]:
+    calls = (n for n in tree.walk(body) if isinstance(n, tree.Call) and n.name == "set")
+    names = (tree.HELPERS["set"].values(call)[0] for call in calls)
+    return {str(name.value) for name in names if isinstance(name, tree.Literal)}
+
+
+def _may_be_number(shape: Shape) -> bool:
+    def is_number(value: Any) -> bool:
+        try:
+            float(value)
+        except (TypeError, ValueError, OverflowError):
+            return isinstance(value, int)
+        return not isinstance(value, bool)
+
+    return (
+        any(map(is_number, shape.known))
+        if shape.known
+        else shape.may_be("integer", "number", "string")
+    )

@@ -1,0 +1,93 @@
+"""What both planners use: the function manual, their prompt files and their measurements."""
+
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernlet import (
+    ConfigurationError,
+    KernelError,
+    KernelFunction,
+    PromptTemplateConfig,
+    Usage,
+)
+from kernlet.contents import to_text
+from kernlet.runtime import telemetry
+
+PromptSource = str | os.PathLike[str] | PromptTemplateConfig | None
+
+
+def name_in_plans(function: KernelFunction) -> str:
+    """`Plugin-function`, as SK's plans and most providers have it, unless that is not one word."""
+    simple = re.fullmatch(r"\w+\.[\w-]+", function.qualified_name)
+    return function.qualified_name.replace(".", "-") if simple else f"[{function.qualified_name}]"
+
+
+def function_manual(functions: Iterable[KernelFunction]) -> str:
+    """A line of JSON for each function, with the schemas of its input and its output."""
+    entries = (
+        {
+            "name": name_in_plans(function),
+            "description": function.description,
+            "input": function.signature.schema,
+            "output": function.output_schema,
+        }
+        for function in functions
+    )
+    return "\n".join(map(to_text, entries))
+
+
+@functools.cache
+def _own_prompt(name: str) -> PromptTemplateConfig:
+    return PromptTemplateConfig.from_path(Path(__file__).parent / "prompts" / f"{name}.yaml")
+
+
+def load_prompt(given: PromptSource, own: str, *needed: str) -> PromptTemplateConfig:
+    """The user's prompt, which must read the `needed` variables, or else our own."""
+    if given is None:
+        return _own_prompt(own)
+    config = (
+        given if isinstance(given, PromptTemplateConfig) else PromptTemplateConfig.from_path(given)
+    )
+    read = {variable.name.casefold() for variable in config.compile().variables}
+    if missing := [name for name in needed if name not in read]:
+        raise ConfigurationError(f"The prompt {config.name} must use: {', '.join(missing)}.")
+    return config
+
+
+@dataclass
+class Measure:
+    outcome: str = "cancelled"
+    usage: Usage = Usage()  # noqa: RUF009
+
+
+@contextlib.contextmanager
+def measured(planner: str, phase: str) -> Iterator[Measure]:
+    """A span and histograms for the `create` or `run` phase. The block sets its outcome."""
+    measure, start = Measure(), time.perf_counter()
+    labels = {"kernlet.planner.name": planner}
+    attributes: dict[str, object] = dict(labels)
+    with telemetry.span(f"{phase}_plan {planner}", attributes):
+        try:
+            yield measure
+        except Exception as error:
+            measure.outcome = type(error).__name__
+            if isinstance(error, KernelError) and error.usage:
+                measure.usage = error.usage
+            raise
+        finally:
+            labels["kernlet.planner.outcome"] = measure.outcome
+            attributes.update(labels)
+            telemetry.record(
+                f"kernlet.plan.{phase}.duration", "s", time.perf_counter() - start, labels
+            )
+            usage = measure.usage
+            for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+                attributes[f"kernlet.planner.{kind}_tokens"] = count
+                typed = labels | {"gen_ai.token.type": kind}
+                telemetry.record(f"kernlet.plan.{phase}.token.usage", "{token}", count, typed)

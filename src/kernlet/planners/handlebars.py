@@ -1,0 +1,143 @@
+"""Has a model write a plan, and mend it until it passes the check."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from kernlet import (
+    ChatHistory,
+    ConfigurationError,
+    FunctionCallBehavior,
+    Kernel,
+    KernelArguments,
+    KernelError,
+    KernelFunction,
+    TemplateError,
+)
+from kernlet.contents import to_text
+from kernlet.planners.checker import GIVE_UP
+from kernlet.planners.common import PromptSource, function_manual, load_prompt, measured
+from kernlet.planners.errors import CannotPlan, PlanError
+from kernlet.planners.plan import HandlebarsPlan
+from kernlet.settings import SettingsLike
+from kernlet.templates import handlebars as tree
+
+_FENCED = re.compile(r"^[ \t]*(`{3,})[^`\n]*\n(.*?)(?:^[ \t]*\1[ \t]*$|\1\s*\Z|\Z)", re.M | re.S)
+_PREVIEW = 500
+
+
+class HandlebarsPlanner:
+    """Writes plans. It runs no function.
+
+    Args:
+        functions: The functions, plugins or names that a plan may call. `None` is all.
+        exclude: Those that it may not.
+        max_repairs: How often a faulty plan goes back to the model.
+        prompt: Replaces `prompts/handlebars_plan.yaml`.
+    """
+
+    def __init__(
+        self,
+        *,
+        functions: Any = None,
+        exclude: Any = (),
+        allow_loops: bool = True,
+        max_repairs: int = 2,
+        prompt: PromptSource = None,
+        settings: SettingsLike = None,
+    ) -> None:
+        if max_repairs < 0:
+            raise ConfigurationError("max_repairs cannot be negative.")
+        self._scope = FunctionCallBehavior.auto(functions, exclude=exclude)
+        self._allow_loops, self._max_repairs, self._settings = allow_loops, max_repairs, settings
+        config = load_prompt(prompt, "handlebars_plan", "goal", "functions", "attempts")
+        self._prompt = KernelFunction.from_prompt(config)
+
+    async def create_plan(
+        self, kernel: Kernel, goal: str, arguments: Mapping[str, Any] | str | None = None
+    ) -> HandlebarsPlan:
+        """A plan that has passed its check. The model sees the start of each argument.
+
+        Raises:
+            CannotPlan: The model says that the functions cannot meet the goal.
+            PlanError: Its last repair was still faulty.
+        """
+
+        async def create_plan() -> HandlebarsPlan:
+            return await self._create(kernel, goal, KernelArguments(arguments))
+
+        with measured("handlebars", "create") as measure:
+            result = await kernel.invoke(create_plan, settings=self._settings)
+            measure.outcome, measure.usage = "created", result.usage
+        plan: HandlebarsPlan = result.value
+        return plan
+
+    async def _create(
+        self, kernel: Kernel, goal: str, arguments: KernelArguments
+    ) -> HandlebarsPlan:
+        functions, exclude = self._scope.functions, self._scope.exclude
+        attempts = ChatHistory()
+        variables = {
+            "goal": goal,
+            "functions": function_manual(kernel.plugins.select(functions, exclude)),
+            "arguments": {name: _preview(value) for name, value in arguments.items()},
+            "allow_loops": self._allow_loops,
+            "attempts": attempts,
+        }
+        while True:
+            reply = await kernel.invoke(self._prompt, variables, settings=self._settings)
+            try:
+                if reply.finish_reason == "length":
+                    raise _fault("The reply was cut off. Write a shorter plan.", reply.text)
+                plan = HandlebarsPlan(
+                    _extract(reply.text),
+                    functions=functions,
+                    exclude=exclude,
+                    allow_loops=self._allow_loops,
+                    inputs=list(arguments),
+                )
+                _raise_if_it_gives_up(plan)
+                plan.check(kernel, arguments)
+                return plan
+            except PlanError as error:
+                if len(attempts) // 2 == self._max_repairs:
+                    raise
+                attempts.add_assistant_message(error.template or "(nothing)")
+                attempts.add_user_message(f"{error}\nReply with the whole plan again, corrected.")
+
+
+def _preview(value: Any) -> str:
+    try:
+        text = to_text(value)
+    except KernelError:
+        return f"(a {type(value).__name__})"
+    return text[:_PREVIEW] + "…" * (len(text) > _PREVIEW)
+
+
+def _fault(problem: str, reply: str) -> PlanError:
+    return PlanError([TemplateError(problem)], reply)
+
+
+def _extract(reply: str) -> str:
+    """The plan in a reply: its code block, or else the lines from its first tag to its last."""
+    reply = reply.replace("\r\n", "\n")
+    blocks = [found[2] for found in _FENCED.finditer(reply) if "{{" in found[2]]
+    if len(blocks) > 1:
+        raise _fault("The reply has several plans. Write the whole plan in one code block.", reply)
+    if blocks:
+        return blocks[0].strip()
+    if "{{" not in reply:
+        raise _fault("The reply has no plan in it.", reply)
+    start = reply.rfind("\n", 0, reply.index("{{")) + 1
+    end = reply.find("\n", max(reply.rfind("}}"), reply.rfind("{{")))
+    return reply[start : end if end >= 0 else None].strip("` \t")
+
+
+def _raise_if_it_gives_up(plan: HandlebarsPlan) -> None:
+    """Only where it is sure to: in a branch, `give_up` is part of a plan that may well work."""
+    for node in plan.tree:
+        match node:
+            case tree.Output(
+                expression=tree.Call(name=name, positional=[tree.Literal(value=reason)])
+            ) if name == GIVE_UP:
+                raise CannotPlan(to_text(reason) or "The model gave no reason.")

@@ -1,0 +1,185 @@
+"""A plan: a Handlebars template whose helpers are the kernel's functions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from kernlet import (
+    ArgumentError,
+    CallResult,
+    FunctionCall,
+    FunctionCallBehavior,
+    FunctionResult,
+    Kernel,
+    KernelArguments,
+    KernelError,
+    KernelFunction,
+    RunStopped,
+    TemplateError,
+)
+from kernlet.contents import to_text
+from kernlet.filters import Invocation
+from kernlet.functions import Parameter, Signature, count_call, usage_so_far
+from kernlet.planners.checker import GIVE_UP, Checker
+from kernlet.planners.common import measured
+from kernlet.planners.diagrams import Flowchart
+from kernlet.planners.errors import CannotPlan, PlanError, PlanStepError
+from kernlet.settings import SettingsLike
+from kernlet.templates import RenderedPrompt, Rendition, handlebars
+
+
+class HandlebarsPlan:
+    """`str(plan)` is its text, which is all there is to save.
+
+    Args:
+        functions: The functions, plugins or names that it may call. `None` is all of the kernel's.
+        exclude: Those that it may not.
+        inputs: Names that are known to be its arguments, even if it also sets them.
+    """
+
+    def __init__(
+        self,
+        template: str,
+        *,
+        functions: Any = None,
+        exclude: Any = (),
+        allow_loops: bool = True,
+        inputs: Collection[str] = (),
+    ) -> None:
+        self.template = template = template.removeprefix("\ufeff").replace("\r\n", "\n")
+        self._scope = FunctionCallBehavior.auto(functions, exclude=exclude)
+        self._allow_loops, self._inputs = allow_loops, inputs
+        try:
+            self._compiled = handlebars.Template(template)
+        except TemplateError as error:
+            raise PlanError([error], template) from None
+
+    @property
+    def tree(self) -> handlebars.Body:
+        return self._compiled.tree
+
+    def check(self, kernel: Kernel, arguments: Collection[str] | None = None) -> list[str]:
+        """Raise `PlanError` for every fault that can be known before the plan runs.
+
+        Returns the names of the arguments that it reads. Without `arguments`, any variable that it
+        never sets is taken to be one.
+        """
+        checker = Checker(
+            self.template,
+            kernel,
+            kernel.plugins.select(self._scope.functions, self._scope.exclude),
+            self._inputs if arguments is None else arguments,
+            more_to_come=arguments is None,
+            allow_loops=self._allow_loops,
+        )
+        checker.check(self.tree)
+        if checker.problems:
+            raise PlanError(checker.problems, self.template)
+        return list(checker.inputs)
+
+    async def invoke(
+        self,
+        kernel: Kernel,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        settings: SettingsLike = None,
+        context: Any = None,
+    ) -> FunctionResult[str]:
+        """Check the plan and run it. The result, or the error, has the steps in `call_results`."""
+        done: list[CallResult] = []
+        function = _PlanFunction(self, "plan", "", (), done)
+        try:
+            return await kernel.invoke(function, arguments, settings=settings, context=context)
+        except KernelError as error:
+            error.call_results = done
+            raise
+
+    def as_function(self, kernel: Kernel, name: str, description: str = "") -> KernelFunction:
+        """The plan, checked, as a function whose parameters are the arguments that it reads."""
+        return _PlanFunction(self, name, description, self.check(kernel), None)
+
+    def to_mermaid(self, kernel: Kernel) -> str:
+        def is_function(name: str) -> bool:
+            return ("-" in name or "." in name) and kernel.plugins.find(name) is not None
+
+        return Flowchart(is_function).draw(self.tree)
+
+    def __str__(self) -> str:
+        return self.template
+
+    def __repr__(self) -> str:
+        return f"HandlebarsPlan({self.template!r})"
+
+
+class _PlanRendition(Rendition):
+    def has_function(self, name: str) -> bool:
+        return name == GIVE_UP or super().has_function(name)
+
+
+class _PlanFunction(KernelFunction):
+    """As a function, a plan is one run: filters see it, and one budget covers all its steps."""
+
+    def __init__(
+        self,
+        plan: HandlebarsPlan,
+        name: str,
+        description: str,
+        inputs: Collection[str],
+        done: list[CallResult] | None,
+    ) -> None:
+        self._plan, self._done = plan, done
+        parameters = [Parameter(each) for each in inputs]
+        super().__init__(name, description, Signature(parameters, sees_all=True))
+
+    @property
+    def output_schema(self) -> dict[str, Any]:
+        return {"type": "string"}
+
+    async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
+        plan, kernel = self._plan, step.kernel
+        done = [] if self._done is None else self._done
+        variables = KernelArguments(step.arguments)
+        variables.assign(values)
+
+        async def run(
+            call: handlebars.Call, positional: list[Any], named: dict[str, Any], _: Any
+        ) -> Any:
+            if call.name == GIVE_UP:
+                raise CannotPlan(to_text(positional[0]))
+            function = kernel.plugins.function(call.name)
+            pairs = (*zip(function.signature.by_name, positional, strict=False), *named.items())
+            given = {name: value for name, value in pairs if value is not handlebars.MISSING}
+            try:
+                count_call()
+                # A function gets only what the plan hands it, so the check is the whole truth.
+                outcome = await function.invoke_as_step(kernel, {}, (), given, step.settings)
+            except Exception as error:
+                said = f"Step {len(done) + 1}, {function.qualified_name}"
+                if isinstance(error, RunStopped):
+                    error.add_note(str(TemplateError.at(plan.template, call.offset, f"{said}.")))
+                    raise
+                cause = error if isinstance(error, KernelError) else repr(error)
+                raise PlanStepError.at(
+                    plan.template, call.offset, f"{said}, failed: {cause}"
+                ) from error
+            done.append(_record(function, given, outcome.value))
+            return outcome.value
+
+        with measured("handlebars", "run") as measure:
+            plan.check(kernel, variables)
+            evaluation = plan._compiled.evaluation(_PlanRendition(kernel, variables), run)
+            try:
+                text = str(RenderedPrompt(await evaluation.run())).strip()
+            finally:
+                measure.usage = usage_so_far()
+            measure.outcome = "done"
+        return FunctionResult(text, call_results=done, variables=evaluation.variables)
+
+
+def _record(function: KernelFunction, given: dict[str, Any], value: Any) -> CallResult:
+    text = ""
+    with contextlib.suppress(ArgumentError):  # a plan may pass on objects that have no text form
+        text = to_text(value)
+    return CallResult(FunctionCall(function.qualified_name, given), text, value)

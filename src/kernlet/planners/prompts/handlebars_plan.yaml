@@ -1,0 +1,57 @@
+name: handlebars_plan
+description: Write a Handlebars template that meets a goal by calling functions.
+template_format: handlebars
+template: |
+  <message role="system">
+  Write a Handlebars template that meets the user's goal. What it prints is the answer. Reply with
+  the template in one code block.
+  {{{{raw}}}}
+  Call a function with named arguments, keep its result with set, and read fields with a dot:
+
+  ```handlebars
+  {{set "order" (Shop-find_order id=order_id)}}
+  {{#if (greater_than order.total 100)}}
+  Shipping is free for {{order.customer}}.
+  {{else}}
+  Shipping costs {{Shop-shipping city=order.city}}.
+  {{/if}}
+  ```
+
+  That is only an example. A call inside another goes in parentheses. The helpers are set, get, if,
+  unless, with, array, concat, json, or, add, subtract, equals, less_than and greater_than.
+  If the functions cannot meet the goal, or it needs a fact that nobody gave, make nothing up.
+  Reply with just {{give_up "what is missing"}}.
+  {{{{/raw}}}}
+  {{#if allow_loops}}
+  {{{{raw}}}}
+  Loop with {{#each list as |item|}}…{{/each}}, also over (range 0 3). Inside a loop, a variable
+  that was given to you is @root.name.
+  {{{{/raw}}}}
+  {{else}}
+  Loops are not allowed.
+  {{/if}}
+
+  These are the only functions:
+  {{functions}}
+  </message>
+  <message role="user">
+  {{goal}}
+  {{#if arguments}}
+
+  These variables are given. Use them by name, as the template will be run with other values too:
+  {{json arguments}}
+  {{/if}}
+  </message>
+  {{attempts}}
+input_variables:
+  - name: goal
+  - name: functions
+    description: The function manual.
+  - name: arguments
+    description: The start of each argument, by name.
+  - name: allow_loops
+  - name: attempts
+    description: Each faulty plan so far, and what was wrong with it.
+execution_settings:
+  default:
+    temperature: 0

@@ -1,0 +1,168 @@
+"""What is known of a value before a plan runs. Whatever might work is taken to work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from kernlet.contents import schema_kinds as schemas
+from kernlet.contents.arguments import match_name
+
+Json = dict[str, Any]
+
+_DEPTH = 4
+_MOST_ALTERNATIVES = 16
+_BECOMES = {
+    "integer": {"integer", "number", "string", "boolean"},
+    "number": {"integer", "number", "string", "boolean"},
+    "string": {"string", "integer", "number", "boolean", "array", "object", "null"},
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A value's alternatives, each a schema with its root. With none, it could be anything.
+
+    `known` has every value that it can have, if the plan spells them out.
+    """
+
+    alternatives: tuple[tuple[Json, Json], ...] = ()
+    known: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, schema: Any, root: Json | None = None) -> Shape:
+        root = schema if root is None else root
+        found = schemas.alternatives(schema, root)
+        if not all(schemas.kinds(each) and "allOf" not in each for each in found):
+            return ANYTHING
+        return cls(tuple((each, root) for each in found))
+
+    @classmethod
+    def literal(cls, value: Any) -> Shape:
+        if isinstance(value, list):
+            return cls(cls.list_of(map(cls.literal, value)).alternatives, (value,))
+        return cls(cls.of({"const": value}).alternatives, (value,))
+
+    @classmethod
+    def list_of(cls, items: Iterable[Shape]) -> Shape:
+        schema = {"type": "array", "items": either(items)}
+        return cls(((schema, schema),))
+
+    @property
+    def kinds(self) -> set[str]:
+        return {kind for schema, _ in self.alternatives for kind in schemas.kinds(schema)}
+
+    def may_be(self, *kinds: str) -> bool:
+        return not self.alternatives or not self.kinds.isdisjoint(kinds)
+
+    def __str__(self) -> str:
+        if len(self.known) == 1:
+            return repr(self.known[0])[:60]
+        words = []
+        for schema, root in self.alternatives:
+            word = schema.get("format") or " or ".join(sorted(schemas.kinds(schema)))
+            if "properties" in schema:
+                word += f" with {', '.join(list(schema['properties'])[:20])}"
+            elif word == "array" and (kinds := _inner(schema.get("items"), root).kinds):
+                word += f" of {' or '.join(sorted(kinds))}"
+            words.append(word)
+        return " or ".join(dict.fromkeys(words)) or "anything"
+
+    def field(self, name: str) -> Shape | None:
+        """`None` if no alternative has such a field."""
+        found = [_field(schema, root, name) for schema, root in self.alternatives]
+        present = [shape for shape in found if shape is not None]
+        return either(present) if present or not found else None
+
+    def item(self) -> Shape:
+        """Each item of a list, or each value of an object."""
+        inner = []
+        for schema, root in self.alternatives:
+            if "object" in schemas.kinds(schema):
+                inner.append(
+                    ANYTHING
+                    if "properties" in schema
+                    else _inner(schema.get("additionalProperties"), root)
+                )
+            elif "array" in schemas.kinds(schema):
+                inner.append(
+                    ANYTHING if "prefixItems" in schema else _inner(schema.get("items"), root)
+                )
+        return either(inner)
+
+    def may_become(self, target: Shape, depth: int = 0) -> bool:
+        """Whether the binder could convert some value of this shape."""
+        if depth > _DEPTH or not self.alternatives or not target.alternatives:
+            return True
+        return any(
+            _may_become(*source, *wanted, depth)
+            for source in self.alternatives
+            for wanted in target.alternatives
+        )
+
+
+ANYTHING = Shape()
+TEXT, NUMBER, INTEGER, BOOLEAN, NOTHING = (
+    Shape.of({"type": kind}) for kind in ("string", "number", "integer", "boolean", "null")
+)
+
+
+def either(shapes: Iterable[Shape]) -> Shape:
+    """A value that is one of several."""
+    shapes = list(shapes)
+    if len(shapes) == 1:
+        return shapes[0]
+    found = {id(each[0]): each for shape in shapes for each in shape.alternatives}
+    if len(found) > _MOST_ALTERNATIVES or not all(shape.alternatives for shape in shapes):
+        return ANYTHING
+    known = {id(v): v for s in shapes for v in s.known} if all(s.known for s in shapes) else {}
+    return Shape(tuple(found.values()), tuple(known.values()))
+
+
+def _inner(schema: Any, root: Json) -> Shape:
+    return schema if isinstance(schema, Shape) else Shape.of(schema, root)
+
+
+def _field(schema: Json, root: Json, name: str) -> Shape | None:
+    kinds = schemas.kinds(schema)
+    if "object" in kinds:
+        properties, others = schema.get("properties") or {}, schema.get("additionalProperties")
+        if name in properties or (name := match_name(name, properties) or name) in properties:
+            return _inner(properties[name], root)
+        return _inner(others, root) if others or not properties else None
+    if "format" in schema and "string" in kinds:
+        return ANYTHING  # in Python it is an object, such as a date with its `year`
+    if kinds.isdisjoint(("array", "string")):
+        return None
+    if name == "length":
+        return INTEGER
+    if not name.isdecimal():
+        return None
+    return Shape(((schema, root),)).item() if "array" in kinds else TEXT
+
+
+def _may_become(
+    source: Json, source_root: Json, target: Json, target_root: Json, depth: int
+) -> bool:
+    given, wanted = schemas.kinds(source), schemas.kinds(target)
+    if (
+        depth == 0
+        and target.get("type") == "string"
+        and target.keys().isdisjoint(("enum", "const", "format"))
+    ):
+        return given != {"null"}  # any value is passed on as text
+    if "enum" in source and "enum" in target:
+        return not set(map(str, source["enum"])).isdisjoint(map(str, target["enum"]))
+    if source.get("format") in ("date", "date-time", "time"):
+        return "string" in wanted
+    if "array" in given & wanted:
+        items = Shape(((target, target_root),)).item()
+        return Shape(((source, source_root),)).item().may_become(items, depth + 1)
+    if "object" in given & wanted:
+        fields = {name: _field(source, source_root, name) for name in target.get("required", ())}
+        return all(
+            field and field.may_become(_field(target, target_root, name) or ANYTHING, depth + 1)
+            for name, field in fields.items()
+        )
+    return any(not _BECOMES.get(kind, {kind}).isdisjoint(wanted) for kind in given)

@@ -1,0 +1,221 @@
+"""Writes a plan in words, and works through it by function calling."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kernlet import (
+    CallResult,
+    ChatHistory,
+    ConfigurationError,
+    ContentFilterError,
+    FunctionCallBehavior,
+    FunctionError,
+    FunctionResult,
+    Kernel,
+    KernelFunction,
+    PromptExecutionSettings,
+    RunStopped,
+    Usage,
+)
+from kernlet.filters import ModelCall, ModelRequest, Next
+from kernlet.planners.common import PromptSource, function_manual, load_prompt, measured
+from kernlet.settings import SettingsLike
+from kernlet.tokens import estimate_request
+
+Outcome = Literal["answered", "needs_input", "limit_reached"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The plan, at iteration 0, or a call that has just ended."""
+
+    iteration: int
+    text: str
+    result: CallResult | None = None
+
+
+@dataclass
+class StepwiseResult:
+    """`answer` is never empty: it is the answer, the question, or the limit that was reached."""
+
+    outcome: Outcome = "limit_reached"
+    answer: str = ""
+    plan: str = ""
+    history: ChatHistory = field(default_factory=ChatHistory, repr=False)
+    iterations: int = 0
+    usage: Usage = Usage()  # noqa: RUF009
+
+    def __str__(self) -> str:
+        return self.answer
+
+
+class _TooLong(RunStopped):
+    pass
+
+
+async def _ask_user(question: str) -> str:
+    """Stop, and ask the user for something that the goal needs and that no function can give.
+
+    Args:
+        question: What to ask.
+    """
+    if not question.strip():
+        raise FunctionError("The question is empty.")
+    return question
+
+
+_ASK_USER = KernelFunction.from_method(_ask_user, name="ask_user")
+
+
+class StepwisePlanner:
+    """An iteration is one request to the model, and the calls that it asks for.
+
+    Args:
+        max_tokens: The model's context. Each reply gets `max_tokens_ratio` of it, and each
+            request the rest.
+        functions: The functions, plugins or names that it may call. `None` is all.
+        exclude: Those that it may not.
+        plan_prompt: Replaces `prompts/stepwise_plan.yaml`.
+        step_prompt: Replaces `prompts/stepwise_step.yaml`.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_tokens: int | None = None,
+        max_tokens_ratio: float = 0.1,
+        max_iterations: int = 15,
+        functions: Any = None,
+        exclude: Any = (),
+        plan_prompt: PromptSource = None,
+        step_prompt: PromptSource = None,
+        settings: SettingsLike = None,
+    ) -> None:
+        if not 0 < max_tokens_ratio < 1 or max_iterations < 1:
+            raise ConfigurationError(
+                "max_tokens_ratio lies between 0 and 1, and max_iterations is 1 or more."
+            )
+        self.max_iterations = max_iterations
+        self.max_completion_tokens = self.max_prompt_tokens = None
+        if max_tokens is not None:
+            self.max_completion_tokens = int(max_tokens * max_tokens_ratio)
+            self.max_prompt_tokens = int(max_tokens * (1 - max_tokens_ratio))
+            if self.max_completion_tokens < 1:
+                raise ConfigurationError(f"max_tokens={max_tokens} leaves no room for a reply.")
+        limit = PromptExecutionSettings(max_tokens=self.max_completion_tokens)
+        self._settings = PromptExecutionSettings.of(settings).merged(limit)
+        self._scope = FunctionCallBehavior.auto(functions, exclude=exclude)
+        self._plan_prompt = KernelFunction.from_prompt(
+            load_prompt(plan_prompt, "stepwise_plan", "goal")
+        )
+        step = load_prompt(step_prompt, "stepwise_step", "goal", "plan")
+        self._step_template = step.compile()
+        self._step_settings = PromptExecutionSettings.of(step.execution_settings.get("default"))
+
+    async def execute(
+        self,
+        kernel: Kernel,
+        goal: str,
+        *,
+        history: ChatHistory | None = None,
+        on_step: Callable[[Step], object] | None = None,
+        context: Any = None,
+    ) -> StepwiseResult:
+        """Work towards a goal.
+
+        Args:
+            history: An earlier result's, to go on from it. `goal` is then the user's reply.
+            on_step: Told of the plan and of each call as they happen. It may be async.
+        """
+        result = StepwiseResult() if history is None else StepwiseResult(history=history.copy())
+
+        async def tell(step: Step) -> None:
+            if on_step and inspect.isawaitable(telling := on_step(step)):
+                await telling
+
+        async def one_round(step: ModelCall, next: Next) -> None:
+            await next(step)
+            if step.history is result.history and step.result:
+                step.stop = True
+                await tell(Step(result.iterations, step.result.text, step.result))
+
+        kernel = kernel.copy()
+        kernel.add_filter(self._check_length)
+        kernel.add_filter(one_round)
+        functions = kernel.plugins.select(self._scope.functions, self._scope.exclude)
+
+        async def execute_stepwise() -> None:
+            try:
+                if history is None:
+                    await self._plan(kernel, goal, functions, result)
+                    await tell(Step(0, result.plan))
+                else:
+                    result.history.add_user_message(goal)
+                await self._work(kernel, functions, result)
+            except _TooLong as error:
+                result.answer = str(error)
+
+        run = await kernel.invoke(execute_stepwise, settings=self._settings, context=context)
+        result.usage = run.usage
+        return result
+
+    async def _check_length(self, step: ModelRequest, next: Next) -> None:
+        if self.max_prompt_tokens is not None:
+            size = estimate_request(
+                step.request.messages, step.request.tools, step.kernel.token_estimator
+            )
+            if size > self.max_prompt_tokens:
+                raise _TooLong(
+                    f"Stopped: the next request has about {size} tokens, and the limit is "
+                    f"{self.max_prompt_tokens}."
+                )
+        await next(step)
+
+    async def _plan(
+        self, kernel: Kernel, goal: str, functions: list[KernelFunction], result: StepwiseResult
+    ) -> None:
+        variables = {"goal": goal, "functions": function_manual(functions)}
+        with measured("stepwise", "create") as measure:
+            written = await kernel.invoke(self._plan_prompt, variables, settings=self._settings)
+            measure.outcome, measure.usage = "created", written.usage
+        result.plan = variables["plan"] = written.text.strip()
+        result.history = ChatHistory(
+            messages=(await self._step_template.render(kernel, variables)).messages
+        )
+
+    async def _work(
+        self, kernel: Kernel, functions: list[KernelFunction], result: StepwiseResult
+    ) -> None:
+        behavior = FunctionCallBehavior.auto([*functions, _ASK_USER])
+        offering = PromptExecutionSettings(function_call_behavior=behavior)
+        settings = self._step_settings.merged(self._settings).merged(offering)
+        with measured("stepwise", "run") as measure:
+            while not result.answer and result.iterations < self.max_iterations:
+                result.iterations += 1
+                turn = await kernel.chat(result.history, settings)
+                measure.usage += turn.usage
+                _read(turn, result)
+            result.answer = (
+                result.answer or f"Stopped: no answer in {result.iterations} iterations."
+            )
+            measure.outcome = result.outcome
+
+
+def _read(turn: FunctionResult[Any], result: StepwiseResult) -> None:
+    """Set the answer if this turn ends the work."""
+    asked = [r.text for r in turn.call_results if r.call.name == _ASK_USER.name and not r.error]
+    text = turn.choices[0].text.strip()
+    if asked:
+        result.outcome, result.answer = "needs_input", "\n".join(asked)
+    elif turn.finish_reason in ("content_filter", "refusal"):
+        raise ContentFilterError(f"The model ended with '{turn.finish_reason}': {text[:200]!r}")
+    elif turn.finish_reason in ("length", "round_limit"):
+        result.answer = f"Stopped: the reply ended with '{turn.finish_reason}'. {text}".strip()
+    elif turn.call_results:
+        return
+    elif text:
+        result.outcome, result.answer = "answered", text
+    else:
+        result.history.add_user_message("Your reply was empty. Go on, answer, or ask the user.")

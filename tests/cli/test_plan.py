@@ -1,0 +1,39 @@
+from tests.support.provider import call
+
+PLAN = "It is {{math-add n 2}}."
+
+
+def test_the_plan_is_shown_and_runs_only_if_agreed(provider, cli, tmp_path):
+    provider.default = PLAN
+    refused = cli("plan", "Add 2", "n=1", "-p", "math", "--save", "add.hbs", input="no\n")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert refused.stderr.startswith(f"{PLAN}\nRun this plan?")
+    assert "→" not in refused.stderr
+    agreed = cli("plan", "Add 2", "n=1", "-p", "math", input="y\n")
+    assert (agreed.stdout, agreed.stderr.splitlines()[-1]) == ("It is 3.\n", "→ math.add")
+
+    again = cli("plan", "--load", "add.hbs", "n:=5", "-p", "math", "--yes", KERNLET_MODEL="")
+    assert (again.stdout, len(provider.requests)) == ("It is 7.\n", 2)
+    assert cli("plan", "--load", "add.hbs", "-p", "math", "--mermaid").stdout.startswith(
+        "flowchart"
+    )
+    assert "exists already" in cli("plan", "Add 2", "--save", "add.hbs").stderr
+
+
+def test_a_goal_that_cannot_be_met(provider, cli):
+    provider.script('{{give_up "No function sends mail."}}')
+    done = cli("plan", "Mail Ann", "-p", "math", "--yes")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "Error: The goal cannot be met: No function sends mail.\n",
+    )
+
+
+def test_stepwise(provider, cli):
+    provider.script("1. Add.", "1. Add.", call("math-add", input=1, amount=2), "It is 3.")
+    assert cli("plan", "1+2", "-p", "math", "--stepwise").returncode == 1
+    done = cli("plan", "1+2", "-p", "math", "--stepwise", "--yes")
+    assert (done.stdout, done.stderr) == (
+        "It is 3.\n",
+        "1. Add.\nmath.add(input=1, amount=2) → 3\n",
+    )
