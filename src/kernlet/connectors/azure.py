@@ -19,6 +19,7 @@ REFRESH_SECONDS = 300
 """How long before a token expires a new one is asked for."""
 
 _STILL_USABLE_SECONDS = 10
+_AT_AZURE = r"https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)"
 
 
 class Credential(Protocol):
@@ -66,13 +67,15 @@ class AzureService(HttpService):
         super().__init__(model, **options)
 
     def _is_home(self, base_url: str, home: str) -> bool:
-        return _resource(base_url) == _resource(home)
+        if home:
+            return _resource(base_url) == _resource(home)
+        return re.fullmatch(_AT_AZURE, _resource(base_url)) is not None
 
     def _check_keyless(self, base_url: str) -> None:
-        if re.search(r"\.azure\.(com|us|cn)$", _resource(base_url)):
+        if re.fullmatch(_AT_AZURE, _resource(base_url)):
             raise AuthenticationError(
-                "No key for azure. Set AZURE_OPENAI_API_KEY beside AZURE_OPENAI_ENDPOINT, or pass "
-                "api_key, or a credential such as azure.identity.AzureCliCredential()."
+                "No key for this Azure resource. Set AZURE_OPENAI_API_KEY, or pass api_key, or a "
+                "credential such as azure.identity.AzureCliCredential()."
             )
 
     def _headers(self, key: str | None) -> dict[str, str]:

@@ -146,12 +146,11 @@ def _fetch(model: str, names: Sequence[str]) -> Path:
         "Set HF_TOKEN if it is private."
     )
     try:
-        hub.utils.validate_repo_id(model)
-    except ValueError:
+        for name in names:
+            if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+                return Path(cached)
+    except ValueError:  # no repository can have such a name
         raise missing from None
-    for name in names:
-        if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
-            return Path(cached)
     for name in names:
         try:
             return Path(hub.hf_hub_download(model, name))
