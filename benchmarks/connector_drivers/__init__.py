@@ -1,0 +1,1 @@
+"""Each client does the same work: `tools` and `stream` return the final text."""
