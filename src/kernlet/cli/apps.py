@@ -1,0 +1,24 @@
+"""Finds a user's kernel from `app.py:kernel`."""
+
+from pathlib import Path
+
+from kernlet import ConfigurationError, Kernel
+from kernlet.errors import suggest
+from kernlet.functions.modules import import_file
+
+
+def load_kernel(target: str) -> Kernel:
+    """The name after the colon is a kernel, or a function that makes one. It may be left out."""
+    file, _, name = target.rpartition(":")
+    if not file or not name.isidentifier():
+        file, name = target, "kernel"
+    if not Path(file).is_file():
+        raise ConfigurationError(f"There is no file {file}. Name a kernel as app.py:kernel.")
+    members = vars(import_file(Path(file)))
+    if name not in members:
+        kernels = [key for key, value in members.items() if isinstance(value, Kernel)]
+        raise ConfigurationError(f"{file} has no '{name}'.{suggest(name, kernels)}")
+    kernel = members[name]() if callable(members[name]) else members[name]
+    if not isinstance(kernel, Kernel):
+        raise ConfigurationError(f"{file}:{name} is a {type(kernel).__name__}, not a Kernel.")
+    return kernel
