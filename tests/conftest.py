@@ -9,6 +9,8 @@ from hypothesis import settings
 from tests.support.provider import Provider
 from tests.support.telemetry import Telemetry
 
+_PREFIXES = ("AZURE_OPENAI_", "OPENAI_", "OLLAMA_", "TEMPORAL_")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -17,7 +19,7 @@ settings.load_profile("seeded")
 def _no_real_providers(monkeypatch):
     """A developer's own keys, endpoints and proxies must not reach a test."""
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith("AZURE_OPENAI_"):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(_PREFIXES):
             monkeypatch.delenv(name)
     monkeypatch.delenv("KERNLET_MODEL", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")

@@ -22,6 +22,7 @@ from kernlet.errors import (
     ServiceError,
     UnavailableError,
 )
+from kernlet.runtime import switches
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -124,6 +125,8 @@ class Endpoint:
         emit: Emit | None = None,
     ) -> T_co:
         """Send JSON and decode the reply. Outages are retried until a chunk has been delivered."""
+        switches.check_request(self.name)
+        retries = 0 if switches.caller_retries.get() else self._max_retries
         data = encode(body)
         delivered = False
 
@@ -144,7 +147,7 @@ class Endpoint:
                 break
             except (RateLimitError, UnavailableError) as error:
                 wait = error.retry_after
-                if delivered or attempt >= self._max_retries or (wait or 0) > MAX_RETRY_WAIT:
+                if delivered or attempt >= retries or (wait or 0) > MAX_RETRY_WAIT:
                     raise
             backoff = min(8.0, 0.5 * 2**attempt) * random.uniform(0.75, 1)
             await asyncio.sleep(backoff if wait is None else wait)
