@@ -55,6 +55,49 @@ async def test_errors_say_what_to_do_next(provider, chat, reply, kind):
     assert said in str(error)
 
 
+def routed(raw):
+    return {"error": {"message": "Provider returned error", "metadata": {"raw": raw}}}
+
+
+@pytest.mark.parametrize(
+    ("body", "said", "kind"),
+    [
+        (
+            {"error": "Bad Request", "message": "not loaded"},
+            "Bad Request: not loaded",
+            ServiceError,
+        ),
+        ({"error": True, "message": "not loaded"}, "not loaded", ServiceError),
+        ({"error": "No", "code": "context_length_exceeded"}, "No", ContextLengthError),
+        (
+            routed("prompt is too long"),
+            "Provider returned error: prompt is too long",
+            ContextLengthError,
+        ),
+        (routed(KEY), "Provider returned error: [key]", ServiceError),
+    ],
+)
+async def test_an_error_keeps_all_that_was_said(provider, body, said, kind):
+    with pytest.raises(ServiceError) as caught:
+        await kernel_on(provider.script(whole(body, 400)), api_key=KEY).chat(asking())
+    assert (caught.value.provider_message, type(caught.value)) == (said, kind)
+
+
+@pytest.mark.parametrize(
+    "option", [{"timeout": None}, {"timeout": 0}, {"max_retries": -1}, {"max_retries": None}]
+)
+def test_a_faulty_limit_is_named(provider, option):
+    with pytest.raises(ConfigurationError, match=next(iter(option))):
+        provider.service(**option)
+
+
+async def test_a_header_replaces_the_usual_one_in_any_letter_case(provider):
+    headers = {"authorization": "Token own", "user-agent": "mine"}
+    await kernel_on(provider, api_key=KEY, headers=headers).chat(asking())
+    sent = provider.received[0].headers
+    assert {name: ", ".join(sent.getall(name)) for name in headers} == headers
+
+
 async def test_outages_are_retried_up_to_the_limit(provider, chat):
     soon = {"retry-after-ms": "1"}
     provider.script(failure(503, **soon), failure(429, **soon), "ok", *[failure(500, **soon)] * 3)

@@ -59,6 +59,10 @@ async def test_a_stream_cut_at_any_byte_before_its_finish_runs_nothing(provider)
 A, B = '{"x":1}', '{"x":2}'
 
 
+def with_new_ids(*pieces):
+    return [piece(text, index=0, id=f"id{at}", name="f") for at, text in enumerate(pieces)]
+
+
 @pytest.mark.parametrize(
     ("events", "expected"),
     [
@@ -79,12 +83,46 @@ A, B = '{"x":1}', '{"x":2}'
         ([piece(A, index=0, id="1", name="f"), piece(A, index=0, id="1", name="f")], [1]),
         ([piece(A, index=0, id="1", name="f"), piece("", index=0, name="f")], [1]),
         ([piece("", index=0, id="1"), piece({"x": 1}, index=0, name="f")], [1]),
+        (with_new_ids("", '{"x"', ":", "1}", ""), [1]),
+        (with_new_ids('{"x":', '{"y":1}', "}"), [{"y": 1}]),
+        (with_new_ids(f"{A}\n", B), [1, 2]),
+        ([*with_new_ids(A, ""), piece(B, index=0)], [1, 2]),
     ],
 )
 async def test_every_dialect_of_streamed_calls(provider, events, expected):
     made = (await streamed(provider, *events, *DONE)).calls
     assert [(call.name, call.arguments) for call in made] == [("f", {"x": x}) for x in expected]
     assert len({call.id for call in made}) == len(made)
+
+
+@pytest.mark.parametrize(
+    ("names", "ids", "expected"),
+    [
+        (("p-", "get_", "all"), ("1", None, None), ["p.get_all"]),
+        (("p-get", "_all"), ("1", "2"), ["p.get_all"]),
+        (("un", "known"), ("1", "1"), ["unknown"]),
+        (("p-get", "p-get_all"), (None, None), ["p.get", "p.get_all"]),
+    ],
+)
+async def test_a_name_may_come_in_pieces(provider, names, ids, expected):
+    def get(): ...
+    def get_all(x: int = 0): ...
+
+    events = [piece("", index=0, id=id, name=name) for name, id in zip(names, ids, strict=True)]
+    kernel = provider.script(sse(*events, piece(A, index=0), *DONE)).kernel(get, get_all)
+    made = [chunk.call async for chunk in kernel.chat_stream(asking(), MANUAL) if chunk.call]
+    assert ([call.name for call in made], made[-1].arguments) == (expected, {"x": 1})
+
+
+@pytest.mark.parametrize("streamed_fields", [0, 1, 2, 3])
+@pytest.mark.parametrize("beside", [{}, {"delta": {"content": ""}}])
+async def test_a_closing_message_adds_only_what_no_delta_had(provider, streamed_fields, beside):
+    call = {"index": 0, "id": "1", "function": {"name": "f", "arguments": A}}
+    message = {"reasoning": "hm", "content": "Hi", "tool_calls": [call]}
+    deltas = [delta({key: value}) for key, value in message.items()][:streamed_fields]
+    last = {"choices": [{"message": message, "finish_reason": "stop", **beside}]}
+    result = await streamed(provider, *deltas, last, "[DONE]")
+    assert (result.choices[0].reasoning, result.text, len(result.calls)) == ("hm", "Hi", 1)
 
 
 @pytest.mark.parametrize(

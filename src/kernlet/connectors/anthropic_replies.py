@@ -8,19 +8,13 @@ import msgspec
 from msgspec.structs import replace
 
 from kernlet.connectors.drafts import CallDraft, MessageDraft
+from kernlet.connectors.endings import counted, finish_reason
 from kernlet.connectors.failures import CutShort, Failure
 from kernlet.connectors.names import wire_key
-from kernlet.contents import Chunk, FinishReason, FunctionCall, Message, Part, Usage
+from kernlet.contents import Chunk, FunctionCall, Message, Part
 from kernlet.services import Reply, Toolset
 
 Json = dict[str, Any]
-
-_CUT: dict[str | None, FinishReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
-_FINISH: dict[str | None, FinishReason] = {**_CUT, "pause_turn": "length"}
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -133,14 +127,13 @@ class MessagesDecoder:
         return self._draft.take_chunks()
 
     def finish(self) -> Reply:
-        reason = self._metadata["stop_reason"]
-        if not (self.done or reason):
+        said = self._metadata["stop_reason"]
+        if not (self.done or said):
             raise CutShort
-        if reason == "schema_enforcement_failed":
-            raise Failure({"message": "The answer could not be held to the schema."})
+        reason = finish_reason(said) if said else "stop"
         for block in self._blocks.values():
             _complete(block)
-        if reason in _CUT and self._blocks:
+        if reason != "stop" and said != "pause_turn" and self._blocks:
             # The server closes what it was writing, so the last block only looks whole.
             last = self._blocks[max(self._blocks)]
             last.wire.clear()
@@ -148,14 +141,14 @@ class MessagesDecoder:
                 last.call.broken = True
         usage = self._usage
         cached = usage.get("cache_read_input_tokens", 0)
-        counts = Usage(
+        counts = counted(
             usage.get("input_tokens", 0) + usage.get("cache_creation_input_tokens", 0) + cached,
             usage.get("output_tokens", 0),
             cached,
             usage.get("output_tokens_details", {}).get("thinking_tokens") or 0,
         )
         message = Message("assistant", tuple(map(self._with_user_keys, self._draft.build().parts)))
-        return Reply(message, _FINISH.get(reason, "stop"), counts, metadata=self._metadata)
+        return Reply(message, reason, counts, metadata=self._metadata)
 
     def _with_user_keys(self, part: Part) -> Part:
         if type(part) is not FunctionCall or part.name not in self._tools.by_name:

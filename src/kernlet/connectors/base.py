@@ -9,7 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 import msgspec
 
 from kernlet.connectors.failures import CHOOSE_FUNCTIONS
-from kernlet.connectors.http import Endpoint, encode
+from kernlet.connectors.http import Endpoint, encode, merge_headers
 from kernlet.connectors.names import user_name
 from kernlet.contents import Message
 from kernlet.errors import AuthenticationError, ConfigurationError, report
@@ -53,7 +53,8 @@ class Connection(TypedDict, total=False):
         base_url: Defaults to the vendor's variable, then to its public address.
         api_key: Defaults to the vendor's variable, but only for the vendor's address.
         max_retries: After an outage or a rate limit. 2 unless set.
-        timeout: Seconds of silence after which a request has stalled. 300 unless set.
+        timeout: Seconds with nothing but keep-alives, after which a request has stalled. 300
+            unless set.
         headers: Sent with every request.
     """
 
@@ -100,12 +101,12 @@ class HttpService:
         if key is None and not self._authorize and self._is_home(base_url, home):
             key = next(filter(None, map(os.environ.get, vendor.key_variables)), None)
         key = key.strip() if key else None  # one read from a file often ends in a newline
-        headers = connection.get("headers", {})
+        headers = connection.get("headers") or {}
         if not (key or headers or self._authorize):
             self._check_keyless(base_url)
         self._endpoint = Endpoint(
             self._route(base_url),
-            headers={**self._headers(key), **headers},
+            headers=merge_headers(self._headers(key), headers),
             secrets=[key, *(word for value in headers.values() for word in value.split())],
             max_retries=whole_number("max_retries", connection.get("max_retries", 2), least=0),
             timeout=timeout,

@@ -63,14 +63,9 @@ def describe(
             payload = msgspec.json.decode(payload)
         except (ValueError, RecursionError):
             payload = excerpt(payload, secrets)
-    if isinstance(payload, list) and payload:
-        payload = payload[0]
-    while isinstance(payload, dict) and payload.get("error"):
-        payload = payload["error"]
-    fields = payload if isinstance(payload, dict) else {"message": payload}
-    said = fields.get("message") or fields.get("detail") or payload or "no reason given"
-    message = scrub(str(said), secrets)[:2000]
-    codes = [fields.get(key) for key in ("status_code", "code", "type", "status")]
+    said, fields = _unwrap(payload)
+    message = scrub(said, secrets)[:2000]
+    codes = [fields.get(key) for key in ("status_code", "statusCode", "code", "type", "status")]
     code = status if status and status >= 300 else next((c for c in codes if type(c) is int), None)
     kind = _classify(code, f"{codes} {message}".lower())
     request_id = next(
@@ -88,6 +83,27 @@ def describe(
         provider_message=message,
         retry_after=_retry_after(headers, fields.get("details")),
     )
+
+
+def _unwrap(payload: Any) -> tuple[str, dict[str, Any]]:
+    """All that an error says at any depth, and its fields, of which the innermost count."""
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    said: list[Any] = []
+    fields: dict[str, Any] = {}
+    inner = payload
+    while isinstance(inner, dict):
+        fields |= inner
+        said.insert(
+            0, inner.get("message") or inner.get("detail") or inner.get("error_description")
+        )
+        inner = inner.get("error")
+    if not isinstance(inner, bool):
+        said.insert(0, inner)
+    if isinstance(metadata := fields.get("metadata"), dict):
+        said.append(metadata.get("raw"))  # OpenRouter's copy of its provider's error
+    distinct = dict.fromkeys(str(words) for words in said if words)
+    return ": ".join(distinct) or str(payload or "no reason given"), fields
 
 
 def _classify(status: int | None, clues: str) -> type[ServiceError]:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.drafts import CallDraft, MessageDraft
+from kernlet.connectors.endings import finish_reason
 from kernlet.connectors.failures import CutShort, Failure
 from kernlet.contents import Chunk, FinishReason, Image, Message, Usage
 from kernlet.services import Reply, Toolset
@@ -13,17 +14,6 @@ Json = dict[str, Any]
 
 CALL_SIGNATURE = "signs_next_call"
 TEXT_SIGNATURE = "signs_last_part"
-
-_FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
-_FINISH: dict[str, FinishReason] = {
-    "STOP": "stop",
-    "MAX_TOKENS": "length",
-    "CONTINUATION": "length",
-    "MODEL_ARMOR": "content_filter",
-    **dict.fromkeys(_FILTERS, "content_filter"),
-}
-# The model stumbled, and another attempt may well succeed.
-_PASSING = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL")
 
 
 class _Content(msgspec.Struct, gc=False):
@@ -124,10 +114,7 @@ class _Answer:
         said = candidate.finish_reason
         if not said or said == "FINISH_REASON_UNSPECIFIED":
             return
-        reason = _FINISH.get(said.removeprefix("IMAGE_"))
-        if reason is None:
-            message = f"The model stopped with {said}. {candidate.finish_message or ''}".rstrip()
-            raise Failure({"message": message, "code": 500 if said in _PASSING else 400})
+        reason = finish_reason(said, candidate.finish_message)
         if self.reason in (None, "stop"):  # a later "stop" must not hide a cut
             self.reason = reason
 

@@ -5,6 +5,7 @@ import contextlib
 import io
 import itertools
 import random
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -90,15 +91,25 @@ class Endpoint:
         max_retries: int,
         timeout: float,
         authorize: Callable[[], Awaitable[str]] | None = None,
+        embedded: str | None = None,
     ) -> None:
-        """`authorize` gives a fresh bearer token for each attempt."""
+        """
+        Args:
+            authorize: Gives a fresh bearer token for each attempt.
+            embedded: The name of a model that this program serves to itself. Its requests do not
+                leave the machine, so they take no proxy and are never forbidden.
+        """
         self._base = _parse(base_url)
         self.host = self._base.host or ""
-        self.name = str(self._base.with_user(None).with_query(None)).rstrip("/")
-        self._headers = {"Content-Type": "application/json", "User-Agent": "kernlet", **headers}
+        self.name = embedded or str(self._base.with_user(None).with_query(None)).rstrip("/")
+        self._embedded = embedded is not None
+        usual = {"Content-Type": "application/json", "User-Agent": "kernlet"}
+        self._headers = merge_headers(usual, headers)
         if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
             raise ConfigurationError("A key or header has a character that HTTP cannot carry.")
-        if self._base.user is not None and (authorize or "Authorization" in self._headers):
+        if self._base.user is not None and (
+            authorize or "authorization" in map(str.lower, headers)
+        ):
             raise ConfigurationError("Give a key or a password in base_url, but not both.")
         known = (*secrets, self._base.password, *self._base.query.values())
         self._secrets = [text for text in known if text and len(text) >= _SHORTEST_SECRET]
@@ -107,7 +118,7 @@ class Endpoint:
         self._timeout = timeout
         self._urls: dict[str, URL] = {}
         try:
-            self._options = pool.route(self._base)
+            self._options = {} if self._embedded else pool.route(self._base)
         except (OSError, ValueError) as error:
             raise ConfigurationError(
                 f"The proxy or CA bundle in the environment cannot be used: {type(error).__name__}."
@@ -125,7 +136,8 @@ class Endpoint:
         emit: Emit | None = None,
     ) -> T_co:
         """Send JSON and decode the reply. Outages are retried until a chunk has been delivered."""
-        switches.check_request(self.name)
+        if not self._embedded:
+            switches.check_request(self.name)
         retries = 0 if switches.caller_retries.get() else self._max_retries
         data = encode(body)
         delivered = False
@@ -159,7 +171,8 @@ class Endpoint:
         headers, secrets = self._headers, self._secrets
         if self._authorize:
             token = await self._authorize()
-            headers, secrets = {**headers, "Authorization": f"Bearer {token}"}, [*secrets, token]
+            headers = merge_headers(headers, {"Authorization": f"Bearer {token}"})
+            secrets = [*secrets, token]
         session = await pool.session()
         response = None
         body = b""
@@ -195,7 +208,8 @@ class Endpoint:
             error = UnavailableError(f"{self.name} ended its reply before it was complete.")
         except TimeoutError as timeout:
             connecting = isinstance(timeout, aiohttp.ConnectionTimeoutError)
-            what = "cannot be reached" if connecting else f"sent nothing for {self._timeout:g} s"
+            silent = "sent nothing" if response is None else "added nothing to its reply"
+            what = "cannot be reached" if connecting else f"{silent} for {self._timeout:g} s"
             error = UnavailableError(f"{self.name} {what}: timed out.")
         except (aiohttp.ClientError, OSError) as problem:
             said = getattr(problem, "message", None) or problem
@@ -214,9 +228,12 @@ class Endpoint:
 
     async def _read_body(self, content: aiohttp.StreamReader) -> bytes:
         pieces = []
+        heard, idle = time.monotonic(), False
         while not content.at_eof():
-            pieces.append(await content.readany())
+            pieces.append(await (self._read_by(content, heard) if idle else content.readany()))
             self._check_size(content)
+            if not (idle := pieces[-1].isspace()):
+                heard = time.monotonic()
         return b"".join(pieces)
 
     async def _read_events(
@@ -224,11 +241,13 @@ class Endpoint:
     ) -> None:
         events = EventDecoder()
         read_event = decoder.read_event
+        heard, idle = time.monotonic(), False
         while not decoder.done:
-            piece = await content.readany()
+            piece = await (self._read_by(content, heard) if idle else content.readany())
             self._check_size(content)
+            batch = events.feed(piece) if piece else events.finish()
             try:
-                for data in events.feed(piece) if piece else events.finish():
+                for data in batch:
                     read_event(data)
             except msgspec.DecodeError:
                 if piece:
@@ -237,12 +256,21 @@ class Endpoint:
             finally:  # what came before an error is delivered however the bytes were cut
                 if deliver:
                     await deliver(decoder.take_chunks())
+            if events.failure is not None and not decoder.done:
+                raise failures.Failure(events.failure)
             if not piece:
                 return
+            if not (idle := not batch):
+                heard = time.monotonic()
         if not content.is_eof():
             # The end of the body is usually one packet behind, and lets the connection be reused.
             with contextlib.suppress(TimeoutError, aiohttp.ClientError):
                 await asyncio.wait_for(content.wait_eof(), 0.25)
+
+    async def _read_by(self, content: aiohttp.StreamReader, heard: float) -> bytes:
+        """Read after a keep-alive, which restarts the socket's timeout but is no progress."""
+        async with asyncio.timeout(heard + self._timeout - time.monotonic()):
+            return await content.readany()
 
     def _check_size(self, content: aiohttp.StreamReader) -> None:
         if content.total_bytes > MAX_REPLY_BYTES:
@@ -255,6 +283,11 @@ class Endpoint:
             url = self._base.with_path(self._base.raw_path.rstrip("/") + tail, encoded=True)
             self._urls[path] = url.with_query(self._base.query).update_query(query or {})
         return self._urls[path]
+
+
+def merge_headers(usual: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
+    """A chosen header replaces a usual one, in whatever letter case it is written."""
+    return dict({item[0].lower(): item for item in (*usual.items(), *chosen.items())}.values())
 
 
 def encode(value: Any) -> bytes:

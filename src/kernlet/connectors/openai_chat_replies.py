@@ -4,33 +4,15 @@ from typing import Any
 
 import msgspec
 
-from kernlet.connectors.drafts import CallDraft, MessageDraft
+from kernlet.connectors.drafts import MessageDraft
+from kernlet.connectors.endings import counted, finish_reason
 from kernlet.connectors.failures import CutShort, Failure
+from kernlet.connectors.openai_chat_calls import CallEntry, CallReader
 from kernlet.connectors.think_tags import ThinkTags
-from kernlet.contents import Chunk, FinishReason, Message, Usage
+from kernlet.contents import Chunk, FinishReason, Message
 from kernlet.services import NO_TOOLS, Reply, Toolset
 
 Json = dict[str, Any]
-
-_FINISH: dict[str | None, FinishReason] = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "content_filter",
-    "sensitive": "content_filter",
-}
-
-
-class _Function(msgspec.Struct, gc=False):
-    name: str | None = None
-    arguments: str | Json | None = None
-
-
-class _Call(msgspec.Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: Any = None
 
 
 class _Content(msgspec.Struct, gc=False):
@@ -40,7 +22,7 @@ class _Content(msgspec.Struct, gc=False):
     reasoning_content: str | None = None
     reasoning_details: list[Json] | None = None
     extra_content: Any = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[CallEntry] | None = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -118,11 +100,12 @@ class ChatDecoder:
             raise CutShort
         first, *others = [answer.build() for answer in answers]
         usage = self._usage
-        counts = Usage(
+        counts = counted(
             usage.get("prompt_tokens") or 0,
             usage.get("completion_tokens") or 0,
             (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
             (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+            usage.get("total_tokens"),
         )
         return Reply(first, self._first.finish_reason, counts, tuple(others), self._metadata)
 
@@ -134,43 +117,65 @@ class _Answer:
         self.draft = MessageDraft(tools, interleaved=False)
         self.tags = ThinkTags(self.draft)
         self.begun = False
-        self.reason: str | None = None
+        self.reason: FinishReason | None = None
         self._origin = origin
         self._refused = False
         self._native: Json = {}
         self._details: list[Json] = []
-        self._calls: dict[int | str | None, _OpenCall] = {}  # by index, and by id
-        self._opened: list[_OpenCall] = []
+        self._calls = CallReader(self.draft, tools)
+        self._had_text = self._had_reasoning = self._had_calls = False  # in deltas
 
     @property
     def finish_reason(self) -> FinishReason:
-        return "refusal" if self._refused else _FINISH.get(self.reason, "stop")
+        return "refusal" if self._refused else self.reason or "stop"
 
     def read(self, choice: _Choice) -> None:
         self.begun = True
-        delta = choice.delta or choice.message
-        if delta is None:
-            self.draft.text(choice.text or "")
-        else:
-            if delta.reasoning or delta.reasoning_content or delta.reasoning_details:
-                self._read_reasoning(delta)
-            if type(delta.content) is str:
-                self.tags.feed(delta.content)
-            elif delta.content:
-                self._read_parts(delta.content)
-            if delta.refusal:
-                self._refused = True
-                self.draft.text(delta.refusal)
-            if delta.extra_content:
-                self._native["extra_content"] = delta.extra_content
-            for call in delta.tool_calls or ():
-                self._read_call(call, whole=delta is choice.message)
-        if choice.finish_reason or choice.error:
-            if choice.error or choice.finish_reason in ("error", "insufficient_system_resource"):
-                raise Failure(choice.error or {"message": "The model failed.", "code": 500})
-            if self.reason not in _FINISH:  # a later "stop" must not hide a cut
-                self.reason = choice.finish_reason
+        if choice.delta is not None:
+            self._read_content(choice.delta, True)
+        if choice.message is not None:
+            self._read_content(self._news(choice.message), False)
+        elif choice.text and choice.delta is None:
+            self.draft.text(choice.text)
+        if choice.error:
+            raise Failure(choice.error)
+        if choice.finish_reason:
+            reason = finish_reason(choice.finish_reason)
+            if self.reason in (None, "stop"):  # a later "stop" must not hide a cut
+                self.reason = reason
             self.tags.flush()
+
+    def _news(self, message: _Content) -> _Content:
+        """Some servers end a stream with the whole message. Only what no delta had counts."""
+        if self._had_text:
+            message.content = message.refusal = None
+        if self._had_reasoning:
+            message.reasoning = message.reasoning_content = message.reasoning_details = None
+        if self._had_calls:
+            message.tool_calls = None
+        return message
+
+    def _read_content(self, said: _Content, is_delta: bool) -> None:
+        if said.reasoning or said.reasoning_content or said.reasoning_details:
+            self._had_reasoning = is_delta
+            self._read_reasoning(said)
+        if content := said.content:
+            self._had_text = is_delta
+            if type(content) is str:
+                self.tags.feed(content)
+            else:
+                self._read_parts(content)
+        if said.refusal:
+            self._refused, self._had_text = True, is_delta
+            self.draft.text(said.refusal)
+        if said.extra_content:
+            self._native["extra_content"] = said.extra_content
+        if said.tool_calls:
+            self._had_calls = is_delta
+            for entry in said.tool_calls:
+                call = self._calls.read(entry, whole=not is_delta)
+                if entry.extra_content:
+                    self._native.setdefault("calls", {})[call.id] = entry.extra_content
 
     def _read_parts(self, parts: Any) -> None:
         for part in parts:
@@ -192,69 +197,13 @@ class _Answer:
         self.draft.reasoning(text)
         self._details += details
 
-    def _read_call(self, entry: _Call, whole: bool) -> None:
-        function = entry.function or _Function()
-        name, piece = function.name, function.arguments or ""
-        current = None if whole else self._find(entry)
-        if current is None or current.ended_by(entry.id, name, piece):
-            if not whole and current and current.repeats(entry.id, piece):
-                return
-            name = name or (current.wire_name if current else "")
-            current = _OpenCall(self.draft.call(entry.id, name), entry.id, name)
-            self._opened.append(current)
-        elif name and not current.wire_name:
-            current.wire_name = name
-            self.draft.rename(current.draft, name)
-        elif name:
-            current.named_again = True
-        self._calls[entry.index] = current
-        if entry.id:
-            self._calls[entry.id] = current
-        if piece:
-            current.named_again = False
-            self.draft.arguments(current.draft, piece)
-        if entry.extra_content:
-            self._native.setdefault("calls", {})[current.draft.id] = entry.extra_content
-
-    def _find(self, entry: _Call) -> "_OpenCall | None":
-        """Servers leave out the index, or give every call the same one, or the same id."""
-        by_index = self._calls.get(entry.index)
-        if entry.index is not None and by_index is None:
-            return None
-        if entry.id and not (by_index and by_index.id == entry.id):
-            return self._calls.get(entry.id) or by_index
-        return by_index or (self._opened[-1] if self._opened else None)
-
     def build(self) -> Message:
         self.tags.flush()
         if self._details:
             self._native["reasoning_details"] = _join_details(self._details)
         if self._native:
             self.draft.native(self._origin, self._native)
-        return self.draft.build(cut=self.reason in _FINISH)
-
-
-class _OpenCall:
-    def __init__(self, draft: CallDraft, id: str | None, wire_name: str) -> None:
-        self.draft, self.id, self.wire_name = draft, id, wire_name
-        self.named_again = False
-
-    def ended_by(self, id: str | None, name: str | None, piece: str | Json) -> bool:
-        """Whether a delta begins another call. Some servers repeat the name in every delta."""
-        if name and self.wire_name and (name != self.wire_name or (id and id != self.id)):
-            return True
-        pieces = self.draft.pieces
-        return bool(
-            (name or self.named_again)
-            and (not isinstance(piece, str) or piece.startswith("{"))
-            and pieces
-            and pieces[-1].endswith("}")
-            and self.draft.build().error is None
-        )
-
-    def repeats(self, id: str | None, piece: str | Json) -> bool:
-        """Whether a delta is this very call again, which must not run twice."""
-        return bool(id) and id == self.id and piece == "".join(self.draft.pieces)
+        return self.draft.build(cut=self.reason not in (None, "stop"))
 
 
 def _join_details(pieces: list[Json]) -> list[Json]:

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.drafts import CallDraft, MessageDraft
+from kernlet.connectors.endings import counted
 from kernlet.connectors.failures import CutShort, Failure
-from kernlet.contents import Chunk, FinishReason, Usage
+from kernlet.contents import Chunk, FinishReason
 from kernlet.services import Reply, Toolset
 
 Json = dict[str, Any]
@@ -170,11 +171,12 @@ class ResponsesDecoder:
             filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
             reason = "content_filter" if filtered else "length"
         usage = response.usage or {}
-        counts = Usage(
+        counts = counted(
             usage.get("input_tokens") or 0,
             usage.get("output_tokens") or 0,
             (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
             (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+            usage.get("total_tokens"),
         )
         metadata = {"id": response.id, "model": response.model}
         return Reply(self._draft.build(cut), reason, counts, metadata=metadata)

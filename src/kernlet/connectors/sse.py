@@ -1,12 +1,22 @@
 """Server-sent events, from bytes that may be cut anywhere."""
 
+_ERROR = (b"event: error", b"event:error")
+_NOT_DATA = frozenset((*_ERROR, b"event: ping", b"event:ping"))
+
 
 class EventDecoder:
-    """Gives the data of each event. No provider says anything in other fields that we need."""
+    """Gives the data of each event, other than pings.
+
+    Attributes:
+        failure: What the server said, once it has sent an error. No later event is given.
+    """
 
     def __init__(self) -> None:
+        self.failure: bytes | None = None
         self._line: list[bytes] = []
         self._data: bytes | bytearray | None = None
+        self._name: bytes | None = None
+        self._bare: list[bytes] = []
         self._after_return = False
         self._first_line = True
 
@@ -23,12 +33,16 @@ class EventDecoder:
             self._line.append(unfinished)
 
         events: list[bytes] = []
-        data = self._data
+        data, name = self._data, self._name
         for line in lines:
             if not line:
-                if data:
+                if name is not None and name in _NOT_DATA:
+                    if name in _ERROR:
+                        self.failure = bytes(data or b"")
+                        break
+                elif data:
                     events.append(bytes(data) if type(data) is bytearray else data)  # type: ignore[arg-type]
-                data = None
+                data = name = None
             elif line.startswith(b"data:"):
                 value = line[6:] if line[5:6] == b" " else line[5:]
                 if data is None:
@@ -36,9 +50,20 @@ class EventDecoder:
                 else:  # a bytearray grows in place, so many lines cost no more than one long one
                     data = data if type(data) is bytearray else bytearray(data)
                     data += b"\n" + value
-        self._data = data
+            elif line.startswith(b"event:"):
+                name = line
+            elif line.startswith(b"error:"):  # older llama.cpp
+                self.failure = line[6:]
+                break
+            elif self._bare or line.startswith(b"{"):
+                self._bare.append(line)
+        self._data, self._name = data, name
         return events
 
     def finish(self) -> list[bytes]:
         """The last event, from a server that left out the blank line after it."""
-        return self.feed(b"\n\n\n")
+        events = self.feed(b"\n\n\n")
+        bare = b"\n".join(self._bare)
+        if self.failure is None and b'"error"' in bare:  # Gemini gives up in JSON that is no event
+            self.failure = bare
+        return events

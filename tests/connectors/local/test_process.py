@@ -13,6 +13,7 @@ import pytest
 
 from kernlet import ConfigurationError, Kernel, UnavailableError
 from kernlet.connectors import LocalChat
+from kernlet.testing import forbid_real_requests
 
 LETTERS = {"ignore_eos": True, "grammar": "root ::= [a-z]+"}
 SHORT = {"max_tokens": 3, "extra": LETTERS}
@@ -83,6 +84,11 @@ async def test_a_proxy_in_the_environment_is_not_used(toy, provider, monkeypatch
     monkeypatch.setenv("no_proxy", "")
     assert (await Kernel(LocalChat(toy)).invoke_prompt("hi", settings=SHORT)).text
     assert provider.received == []
+
+
+async def test_it_runs_while_real_requests_are_forbidden(toy):
+    with forbid_real_requests():
+        assert (await Kernel(LocalChat(toy)).invoke_prompt("hi", settings=SHORT)).text
 
 
 async def test_closing_or_dropping_a_service_ends_its_process(toy):

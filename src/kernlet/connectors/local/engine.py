@@ -29,19 +29,6 @@ _WORD_JOINER = "\u2060"
 _ROLE_MARK = r"<\|\w+\|>"
 
 
-class _Loopback(Endpoint):
-    def __init__(self, ready: Ready, name: str) -> None:
-        super().__init__(
-            f"{ready.address}/v1",
-            headers={"Authorization": f"Bearer {ready.key}"},
-            secrets=[ready.key],
-            max_retries=1,  # for a kept connection that the server has just closed
-            timeout=_STALL_SECONDS,
-        )
-        self.name = name
-        self._options.pop("proxy", None)  # it would get the key, and cannot reach this port
-
-
 class Model:
     """A model that is being served. It is also the `Guide` of the likelihood method."""
 
@@ -49,7 +36,14 @@ class Model:
         self._worker = worker  # its process lasts while anyone holds the model
         self.ready = ready
         self.tiny = ready.parameters < TINY_PARAMETERS
-        self._endpoint = _Loopback(ready, name)
+        self._endpoint = Endpoint(
+            f"{ready.address}/v1",
+            headers={"Authorization": f"Bearer {ready.key}"},
+            secrets=[ready.key],
+            max_retries=1,  # for a kept connection that the server has just closed
+            timeout=_STALL_SECONDS,
+            embedded=name,
+        )
         marks = "|".join([*map(re.escape, ready.special_tokens), _ROLE_MARK])
         self._special = re.compile(f"(?={marks}).", re.DOTALL)
 

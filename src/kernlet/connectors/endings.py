@@ -1,0 +1,38 @@
+"""Why a reply ended and what it cost, for all formats: gateways mix their providers' words."""
+
+from kernlet.connectors.failures import Failure
+from kernlet.contents import FinishReason, Usage
+
+# In lower case and with no punctuation, as servers write `end_turn`, `END_TURN` and `endTurn`.
+_WORDS: dict[FinishReason, str] = {
+    "stop": "stop stopped stopsequence stopword end endturn endoftext eos eostoken normal complete"
+    " completed done finish finished toolcall toolcalls tooluse functioncall compaction",
+    "length": "length modellength maxlength maxtokens maxoutputtokens tokenlimit"
+    " modelcontextwindowexceeded continuation pauseturn",
+    "content_filter": "contentfilter contentfiltered sensitive guardrailintervened safety"
+    " recitation language blocklist prohibitedcontent spii modelarmor imagesafety"
+    " imagerecitation imageprohibitedcontent",
+    "refusal": "refusal",
+}
+_REASONS = {word: reason for reason, words in _WORDS.items() for word in words.split()}
+# The server or the model stumbled, and another attempt may well succeed.
+_PASSING = ("error", "timeout", "abort", "malformed", "insufficientsystem", "unexpectedtoolcall")
+
+
+def finish_reason(said: str, detail: str | None = None) -> FinishReason:
+    """What a provider's reason means. One that is not known to be an outcome raises `Failure`."""
+    if reason := _REASONS.get(_letters(said.partition(":")[0])):
+        return reason
+    passing = any(word in _letters(said) for word in _PASSING)
+    message = f"The model stopped with {said}. {detail or ''}".rstrip()
+    raise Failure({"message": message, "code": 500 if passing else 400})
+
+
+def _letters(text: str) -> str:
+    return text.lower().replace("_", "").replace("-", "")
+
+
+def counted(input: int, output: int, cached: int, reasoning: int, total: object = None) -> Usage:
+    """Usage whose output includes the reasoning, also where the counts show that it did not."""
+    apart = reasoning > output or total == input + output + reasoning
+    return Usage(input, output + reasoning if apart else output, cached, reasoning)

@@ -1,0 +1,107 @@
+"""Puts together the calls of a Chat Completions reply, however a server cuts and labels them."""
+
+from typing import Any
+
+import msgspec
+
+from kernlet.connectors.drafts import CallDraft, MessageDraft
+from kernlet.connectors.names import wire_name
+from kernlet.services import Toolset
+
+Piece = str | dict[str, Any]
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: Piece | None = None
+
+
+class CallEntry(msgspec.Struct, gc=False):
+    """An item of `tool_calls`: a whole call, or a delta of one."""
+
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _OpenCall:
+    def __init__(self, draft: CallDraft, id: str | None, name: str) -> None:
+        self.draft, self.id, self.name = draft, id, name
+        self.named_again = False
+        self.next_id: str | None = None
+
+    @property
+    def whole(self) -> bool:
+        pieces = self.draft.pieces
+        closed = bool(pieces) and pieces[-1].rstrip()[-1:] in ("}", "")
+        return closed and self.draft.build(cut=True).error is None
+
+    def repeats(self, id: str | None, piece: Piece) -> bool:
+        """Whether a delta is this very call again, which must not run twice."""
+        return bool(id) and id == self.id and piece == "".join(self.draft.pieces)
+
+
+class CallReader:
+    """Where a delta could be either, it continues a call: one split off would run on defaults."""
+
+    def __init__(self, draft: MessageDraft, tools: Toolset) -> None:
+        self._draft, self._tools = draft, tools
+        self._known: dict[int | str | None, _OpenCall] = {}  # by index, and by id
+        self._last: _OpenCall | None = None
+
+    def read(self, entry: CallEntry, whole: bool) -> CallDraft:
+        """Returns the call that the entry is, or is a part of."""
+        function = entry.function or _Function()
+        name, piece = function.name or "", function.arguments or ""
+        call = None if whole else self._find(entry)
+        if call is None:
+            call = self._open(entry.id, name)
+        elif name and self._continues_name(call, entry, name):
+            call.name += name
+            self._draft.rename(call.draft, call.name)
+        elif self._begins_another(call, entry, name, piece):
+            if call.repeats(entry.id, piece):
+                return call.draft
+            call = self._open(entry.id or call.next_id, name or call.name)
+        elif name:
+            call.named_again, call.next_id = True, entry.id
+        self._known[entry.index] = call
+        if entry.id:
+            self._known[entry.id] = call
+        if piece:
+            call.named_again = False
+            self._draft.arguments(call.draft, piece)
+        return call.draft
+
+    def _open(self, id: str | None, name: str) -> _OpenCall:
+        self._last = _OpenCall(self._draft.call(id, name), id, name)
+        return self._last
+
+    def _find(self, entry: CallEntry) -> _OpenCall | None:
+        """Servers leave out the index, or give every call the same one, or the same id."""
+        by_index = self._known.get(entry.index)
+        if entry.index is not None and by_index is None:
+            return None
+        if entry.id and not (by_index and by_index.id == entry.id):
+            return self._known.get(entry.id) or by_index
+        return by_index or self._last
+
+    def _continues_name(self, call: _OpenCall, entry: CallEntry, name: str) -> bool:
+        if not call.name:
+            return True
+        if call.draft.pieces or name == call.name:
+            return False
+        offered = [wire_name(tool.name) for tool in self._tools]
+        if any(known.startswith(call.name + name) for known in offered):
+            return True
+        return (entry.id or call.id) == call.id and {call.name, name}.isdisjoint(offered)
+
+    def _begins_another(self, call: _OpenCall, entry: CallEntry, name: str, piece: Piece) -> bool:
+        """Some servers repeat the name in every delta, and some make up a new id for each."""
+        if name and name != call.name:
+            return True
+        if name and entry.index is None and entry.id and entry.id != call.id:
+            return not call.draft.pieces or call.whole
+        opens = not isinstance(piece, str) or piece.lstrip().startswith("{")
+        return bool(name or call.named_again) and opens and call.whole
