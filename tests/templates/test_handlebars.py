@@ -182,3 +182,8 @@ async def test_an_evaluation_shows_its_calls_and_keeps_results_after_a_failure()
         await evaluation.run()
     assert steps == [(11, [2]), (34, ["x"])]
     assert (evaluation.variables, "".join(evaluation.segments), arguments) == ({"n": 4}, "4", {})
+
+
+async def test_a_text_variable_does_not_hide_a_plugin_of_its_name():
+    assert str(await render("{{#Hall.seats}}{{row}}{{/Hall.seats}}", hall="Main")) == "12"
+    assert str(await render("{{Hall.seats}}", hall={"name": "Main"})) == ""

@@ -214,3 +214,15 @@ def test_a_variable_has_its_offset():
     source = "name\r\n{# name #} \r\n {{- 'name' ~ name }}"
     (variable,) = PromptTemplate(source, format="jinja2").variables
     assert (variable.offset, variable.required) == (source.rindex("name"), False)
+
+
+async def test_an_empty_slice_of_a_history_writes_nothing():
+    template = PromptTemplate("{{ history[-4:] }}Hi", format="jinja2")
+    rendered = await template.render(Kernel(), {"history": ChatHistory()})
+    assert [(m.role, m.text) for m in rendered.messages] == [("user", "Hi")]
+
+
+async def test_join_reads_an_attribute_as_other_filters_do():
+    template = PromptTemplate("{{ rows | join(',', attribute='a.real') }}", format="jinja2")
+    rows = [{"a": {"real": 1}}, {"a": {}}, {"a": {"real": 3}}]
+    assert str(await template.render(Kernel(), {"rows": rows})) == "1,,3"

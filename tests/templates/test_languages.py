@@ -293,3 +293,14 @@ def test_liquid_names_its_extra_if_it_is_missing(program):
     code = "import sys, kernlet; sys.modules['liquid'] = None\n"
     failed = program("-c", code + "kernlet.PromptTemplate('', format='liquid')")
     assert "ConfigurationError: This needs the 'liquid' extra" in failed.stderr
+
+
+@each_language
+async def test_a_variable_matches_exactly_and_then_in_any_case(format):
+    source, partials = "{{a}}{{A}}{{Name}}" + INCLUDES[format], {"part": "{{NAME}}"}
+    assert str(await render(format, source, partials=partials, a=1, A=2, name="n")) == "12nn"
+
+
+async def test_a_variable_without_its_dollar_is_explained():
+    with pytest.raises(TemplateError, match=r"For the variable, write \$name"):
+        await render("semantic-kernel", "{{name}}", name="n")

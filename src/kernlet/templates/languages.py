@@ -95,11 +95,20 @@ class Rendition:
 
 @dataclass(frozen=True, slots=True)
 class Variable:
-    """A variable that a template reads, and the offset in the source where it first does."""
+    """A variable that a template reads, and the offset in the source where it first does.
+
+    `may_be_plugin` says that it is only ever the `a` of an `a.b` that could be a kernel function.
+    """
 
     name: str
     offset: int = 0
     required: bool = False
+    may_be_plugin: bool = False
+
+    def add_to(self, found: dict[str, "Variable"], key: str) -> None:
+        """Keep the first use that is surely a variable's, or else the first."""
+        if key not in found or (found[key].may_be_plugin and not self.may_be_plugin):
+            found[key] = self
 
 
 class CompiledTemplate(Protocol):

@@ -139,6 +139,9 @@ class Template:
         raise ArgumentError(f"Missing value for parameter '{node.name}', used on line {place.line}")
 
     async def _call(self, call: _Call, rendition: Rendition) -> Any:
+        if not rendition.has_function(call.name) and match_name(call.name, rendition.variables):
+            problem = f"There is no function '{call.name}'. For the variable, write ${call.name}."
+            raise self._source.error(call.offset, problem)
         positional = [self._read(value, rendition) for value in call.positional]
         named = {name: self._read(value, rendition) for name, value in call.named.items()}
         return await rendition.call_at(self._source, call.offset, call.name, positional, named)

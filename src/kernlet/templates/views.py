@@ -5,11 +5,14 @@ through the one encoder, and `original` gives the real value back for output and
 """
 
 import datetime
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+from kernlet.contents import ChatHistory
+from kernlet.contents.arguments import match_name
 from kernlet.templates.access import MISSING, field, field_names, items_of
+from kernlet.templates.languages import Variable
 from kernlet.templates.limits import text_of
 from kernlet.templates.segments import Fragment
 
@@ -33,7 +36,11 @@ class View:
 
 
 class ListView(View, list[Any]):
-    pass
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        if isinstance(index, slice) and not found and isinstance(self.source, ChatHistory):
+            return view(ChatHistory())  # an empty list would be written as `[]`
+        return found
 
 
 class DictView(View, dict[Any, Any]):
@@ -71,6 +78,12 @@ class Record(View, Mapping[Any, Any]):
 
     def __hash__(self) -> int:
         return hash(self.source)
+
+
+def variables_view(variables: Mapping[str, Any], used: Iterable[Variable]) -> Record:
+    """The variables, each also in the letter case in which the template reads it."""
+    keys = {variable.name: match_name(variable.name, variables) for variable in used}
+    return Record({**variables, **{name: variables[key] for name, key in keys.items() if key}})
 
 
 def view(value: Any, _made: dict[int, Any] | None = None) -> Any:

@@ -128,7 +128,10 @@ class Evaluation:
         """
         if isinstance(head, Call):
             return head
-        if not head.plain or self._variable(head.parts[0], scope) is not MISSING:
+        if not head.plain:
+            return None
+        first = self._variable(head.parts[0], scope)
+        if first is not MISSING and not isinstance(first, str):  # text has no fields to mean
             return None
         name = head.name
         if name in HELPERS:

@@ -27,7 +27,7 @@ class _Place:
 
 
 def find_variables(body: Body, partials: Mapping[str, Body]) -> list[Variable]:
-    """Alone in its braces, `a-b` is taken for a function, and `a.b` for the variable `a`."""
+    """Alone in its braces, `a-b` is taken for a function, and `a.b` may be one."""
     finder = _Finder(partials)
     finder.visit(body, _Place())
     return list(finder.found.values())
@@ -56,10 +56,10 @@ class _Finder:
                 case Partial():
                     self._partial(node, place)
 
-    def _add(self, name: str, offset: int, place: _Place) -> None:
+    def _add(self, name: str, offset: int, place: _Place, may_be_plugin: bool = False) -> None:
         if name not in self._assigned:
             offset = offset if place.offset is None else place.offset
-            self.found.setdefault(name.casefold(), Variable(name, offset))
+            Variable(name, offset, may_be_plugin=may_be_plugin).add_to(self.found, name.casefold())
 
     def _head(self, head: Path | Call, place: _Place) -> None:
         if isinstance(head, Path) and head.plain:
@@ -67,16 +67,18 @@ class _Finder:
                 self._add("chat_history", head.offset, place)
             elif "-" in head.parts[0] or (head.name in HELPERS and HELPERS[head.name].bare):
                 return
-        self.visit((head,), place)
+            self._path(head, place, may_be_plugin=len(head.parts) == 2)
+        else:
+            self.visit((head,), place)
 
-    def _path(self, path: Path, place: _Place) -> None:
+    def _path(self, path: Path, place: _Place, may_be_plugin: bool = False) -> None:
         if path.data:
             if len(path.parts) > 1 and path.parts[0] == "root":
                 self._add(path.parts[1], path.offset, place)
         elif path.parts and path.up == place.level:
             is_parameter = path.plain and path.parts[0] in place.bound
             if not is_parameter:
-                self._add(path.parts[0], path.offset, place)
+                self._add(path.parts[0], path.offset, place, may_be_plugin)
 
     def _call(self, call: Call, place: _Place) -> None:
         self.visit(children(call), place)

@@ -7,8 +7,9 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from jinja2 import Undefined, pass_environment
+from jinja2 import Environment, Undefined, pass_environment
 from jinja2.filters import FILTERS as STANDARD_FILTERS
+from jinja2.filters import make_attrgetter
 from markupsafe import Markup
 
 from kernlet.errors import TemplateError
@@ -106,9 +107,10 @@ def _guarded(name: str, apply: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
-def _join(items: Any, d: Any = "", attribute: Any = None) -> str:
-    for name in () if attribute is None else str(attribute).split("."):
-        items = [item[int(name) if name.isdigit() else name] for item in items]
+@pass_environment
+def _join(environment: Environment, items: Any, d: Any = "", attribute: Any = None) -> str:
+    if attribute is not None:
+        items = map(make_attrgetter(environment, attribute), items)
     return text(d).join(map(text, items))
 
 

@@ -14,7 +14,7 @@ from kernlet.templates.jinja.variables import find_variables
 from kernlet.templates.languages import Rendition
 from kernlet.templates.segments import Segment, flatten
 from kernlet.templates.sources import Source
-from kernlet.templates.views import Record
+from kernlet.templates.views import variables_view
 
 
 class Template:
@@ -29,10 +29,10 @@ class Template:
             raise Source(source).failure(0, error) from None
 
     async def render(self, rendition: Rendition) -> list[Segment]:
-        state = State(rendition)
+        state, variables = State(rendition), variables_view(rendition.variables, self.variables)
         token = current.set(state)
         try:
-            context = self._template.new_context(Record(rendition.variables), shared=True)
+            context = self._template.new_context(variables, shared=True)
             async with aclosing(self._template.root_render_func(context)) as pieces:
                 return flatten([piece async for piece in pieces])
         except Exception as error:

@@ -31,13 +31,14 @@ class _Finder:
         """Read nodes in the order in which they run, adding what they set to `bound`."""
         for node in body:
             match node:
-                case nodes.Name(name=name) if name not in bound:
-                    offset = node.lineno - 1 if self._offset is None else self._offset
-                    self.found.setdefault(name, Variable(name, offset))
+                case nodes.Name():
+                    self._add(node, bound)
                 case nodes.Call():
                     target, variable, method = callee(node)
-                    if variable is None or method in METHOD_NAMES:
+                    if variable is None:
                         self.visit([target], bound)
+                    elif isinstance(target, nodes.Name) and method in METHOD_NAMES:
+                        self._add(target, bound, may_be_plugin=True)
                     self.visit(node.iter_child_nodes(exclude=("node",)), bound)
                 case nodes.Assign() | nodes.AssignBlock():
                     self.visit(node.iter_child_nodes(exclude=("target",)), bound)
@@ -65,6 +66,11 @@ class _Finder:
                     self._partial(node, node.template, bound)
                 case nodes.Node():
                     self.visit(node.iter_child_nodes(), bound)
+
+    def _add(self, node: nodes.Name, bound: set[str], may_be_plugin: bool = False) -> None:
+        if node.name not in bound:
+            offset = node.lineno - 1 if self._offset is None else self._offset
+            Variable(node.name, offset, may_be_plugin=may_be_plugin).add_to(self.found, node.name)
 
     def _partial(self, tag: nodes.Node, name: nodes.Expr, bound: set[str]) -> None:
         self.visit([name], bound)

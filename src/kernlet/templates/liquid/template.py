@@ -13,7 +13,7 @@ from kernlet.templates.liquid.engine import Buffer, Context, Engine, budget
 from kernlet.templates.liquid.roles import with_role_tags
 from kernlet.templates.segments import Segment, flatten
 from kernlet.templates.sources import Source
-from kernlet.templates.views import Record
+from kernlet.templates.views import variables_view
 
 _LIQUIDS_OWN = ("now", "today", "forloop")
 
@@ -50,10 +50,10 @@ class Template:
         ]
 
     async def render(self, rendition: Rendition) -> list[Segment]:
-        buffer = Buffer()
+        buffer, variables = Buffer(), variables_view(rendition.variables, self.variables)
         token = budget.set(Budget())
         try:
-            context = Context(self._template, globals=Record(rendition.variables))
+            context = Context(self._template, globals=variables)
             self._template.render_with_context(context, buffer)
         except Exception as error:
             raise self._placed(error, self._source) from error
