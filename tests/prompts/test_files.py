@@ -213,3 +213,42 @@ def test_any_config_loads_or_raises_a_kernel_error(data):
     text = repr({"template": "a"} | data).replace("None", "null")
     with contextlib.suppress(KernelError):
         assert KernelFunction.from_prompt(PromptTemplateConfig.from_yaml(text)).metadata.name
+
+
+async def test_old_and_new_settings_in_one_file_are_both_sent(provider, tmp_path):
+    config = {
+        "completion": {"max_tokens": 5, "temperature": 0},
+        "execution_settings": {"default": {"temperature": 1}},
+    }
+    write(tmp_path, {"F/skprompt.txt": "hi", "F/config.json": config})
+    await provider.kernel().invoke(KernelFunction.from_path(tmp_path / "F"))
+    assert (provider.last["max_tokens"], provider.last["temperature"]) == (5, 1)
+
+
+def test_a_second_set_for_one_service_is_reported():
+    with pytest.warns(KernelWarning, match="line 4, column 3: These settings are ignored"):
+        PromptTemplateConfig.from_yaml("template: hi\nmodels:\n- seed: 1\n- seed: 2")
+
+
+@pytest.mark.parametrize(
+    ("item", "problem"),
+    [
+        ("{name: b, default: x, json_schema: {type: integer}}", "column 13: The default of 'b'"),
+        ("{name: a}", "column 4: 'a' is declared twice"),
+        ("{default: 2}", "column 4: A variable has no name"),
+    ],
+)
+def test_a_fault_in_a_later_variable_has_its_own_place(item, problem):
+    with pytest.raises(DocumentError, match=f"line 4, {problem}"):
+        PromptTemplateConfig.from_yaml(
+            f"template: hi\ninput_variables:\n- {{name: a, default: 1}}\n- {item}"
+        )
+
+
+async def test_a_called_prompts_fault_is_not_placed_in_the_callers_file(provider, tmp_path):
+    write(tmp_path, {"outer.yaml": "template: '{{p.inner}}'"})
+    kernel = provider.kernel()
+    kernel.add_plugin([KernelFunction.from_prompt("\n\n{{no.such}}", name="inner")], "p")
+    with pytest.raises(DocumentError) as caught:
+        await kernel.invoke(KernelFunction.from_path(tmp_path / "outer.yaml"))
+    assert (caught.value.path, caught.value.line) == (None, 3)

@@ -107,7 +107,9 @@ class PromptFunction(KernelFunction):
         try:
             step.messages = (await self.template.render(step.kernel, step.arguments)).messages
         except TemplateError as error:
-            self.config.locate(error)
+            # One from a function that the template called has a note, and a place of its own.
+            if not hasattr(error, "__notes__"):
+                self.config.locate(error)
             raise
 
 

@@ -109,8 +109,11 @@ def _settings_by_service(top: Section) -> dict[str, PromptExecutionSettings]:
     found: dict[str, PromptExecutionSettings] = {}
     key = top.spelling("execution_settings", "models")
     if key and isinstance(top.data[key], list):
-        for settings in map(_settings, top.sections(key)):
-            found.setdefault(settings.service_id or settings.model_id or "default", settings)
+        for section in top.sections(key):
+            settings = _settings(section)
+            id = settings.service_id or settings.model_id or "default"
+            if found.setdefault(id, settings) != settings:
+                section.warn(f"These settings are ignored: an earlier set is for '{id}' too.")
     elif key:
         services = top.section(key)
         if all(isinstance(value, dict | None) for value in services.data.values()):
@@ -120,9 +123,8 @@ def _settings_by_service(top: Section) -> dict[str, PromptExecutionSettings]:
     completion = top.section("completion")
     preferred = top.take(list[str], "default_services", default=[])
     if completion.data or preferred:
-        shared = _settings(completion) if completion.data else found.get("default")
-        for id in (*preferred, "default"):
-            found.setdefault(id, shared or PromptExecutionSettings())
+        shared = _settings(completion).merged(found.get("default", PromptExecutionSettings()))
+        found = found | {id: found.get(id, shared) for id in preferred} | {"default": shared}
     return found
 
 

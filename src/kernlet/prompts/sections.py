@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -18,21 +18,38 @@ def _folded(key: str) -> str:
 
 
 class Section:
-    """Keys match as in .NET, so `maxTokens` is `max_tokens`. A null is the same as no key."""
+    """Keys match as in .NET, so `maxTokens` is `max_tokens`. A null is the same as no key.
+
+    `earlier` holds the items before this one in a list, whose keys its own are told apart from.
+    """
 
     def __init__(
-        self, data: Any, source: Source, notify: Notify, keys: tuple[str, ...] = ()
+        self,
+        data: Any,
+        source: Source,
+        notify: Notify,
+        keys: tuple[str, ...] = (),
+        earlier: Sequence[Any] = (),
     ) -> None:
-        self._source, self._notify, self._keys = source, notify, keys
+        self._source, self._notify, self._keys, self._earlier = source, notify, keys, earlier
         if not isinstance(data, dict | None):
             what = f"'{keys[-1]}'" if keys else "The file"
-            raise self.problem(f"{what} must hold keys and values, not {_describe(data)}.")
+            raise source.problem(keys, f"{what} must hold keys and values, not {_describe(data)}.")
         self.data: dict[str, Any] = data or {}
         self._unread = dict.fromkeys(self.data)
         self._known: list[str] = []
 
     def problem(self, problem: str, *keys: str) -> DocumentError:
-        return self._source.problem((*self._keys, *keys), problem)
+        return self._source.problem(self._route(keys), problem)
+
+    def warn(self, problem: str, *keys: str) -> None:
+        self._notify(self.problem(problem, *keys))
+
+    def _route(self, keys: tuple[str, ...]) -> tuple[str, ...]:
+        """The keys to pass in the text. An item of a list is where its first key is."""
+        if self._earlier and (keys := keys or tuple(self.data)[:1]):
+            keys = (keys[0],) * sum(keys[0] in (item or ()) for item in self._earlier) + keys
+        return (*self._keys, *keys)
 
     def spelling(self, *names: str) -> str | None:
         """The key that stands for a name or its older names."""
@@ -60,22 +77,27 @@ class Section:
             raise self.problem(f"'{key}' cannot be {_describe(value)}: {error}.", key) from None
 
     def child(self, key: str, data: Any) -> Section:
-        return Section(data, self._source, self._notify, (*self._keys, key))
+        return Section(data, self._source, self._notify, self._route((key,)))
 
     def section(self, *names: str) -> Section:
         key = self.spelling(*names)
         return self.child(key or names[0], self.data[key] if key else None)
 
     def sections(self, *names: str) -> list[Section]:
-        key = self.spelling(*names)
-        return [self.child(key, item) for item in self.take(list, key)] if key else []
+        if (key := self.spelling(*names)) is None:
+            return []
+        items, route = self.take(list, key), self._route((key,))
+        return [
+            Section(item, self._source, self._notify, route, items[:number])
+            for number, item in enumerate(items)
+        ]
 
     def finish(self, advice: str = "") -> None:
         """Report the keys that were never asked for."""
         for key in self._unread:
             near = nearest(key, self._known)
             hint = f" Did you mean '{near}'?" if near else advice
-            self._notify(self.problem(f"Unknown key '{key}' is ignored.{hint}", key))
+            self.warn(f"Unknown key '{key}' is ignored.{hint}", key)
 
 
 def _describe(value: Any) -> str:

@@ -23,19 +23,19 @@ class Source:
             raise
 
     def problem(self, keys: tuple[str, ...], problem: str) -> DocumentError:
-        """An error at the last of some nested keys."""
+        """An error at the last of some keys, each of which stands after the one before it."""
         error = DocumentError.at(self.text, self._find(keys), problem)
         error.path = self.path
         return error
 
     def _find(self, keys: tuple[str, ...]) -> int:
-        offset = 0
+        offset = end = 0
         for depth, key in enumerate(keys):
             name = rf"""["']?{re.escape(key)}["']?\s*:"""
             # In YAML a key of the first level starts its line, which a template's text never does.
             patterns = [f"(?m)^{name}"] * (depth == 0) + [rf"""(?<![\w"']){name}"""]
-            found = (re.compile(pattern).search(self.text, offset) for pattern in patterns)
-            offset = next((match.start() for match in found if match), offset)
+            found = (re.compile(pattern).search(self.text, end) for pattern in patterns)
+            offset, end = next((match.span() for match in found if match), (offset, end))
         return offset
 
     def locate(self, error: DocumentError, template: str) -> None:
