@@ -86,3 +86,11 @@ def test_functions_lists_parameters_and_schemas(cli):
     ]
     first = json.loads(cli("functions", "math", "--json").stdout.splitlines()[0])
     assert (first["name"], first["input_schema"]["required"]) == ("math.add", ["input", "amount"])
+
+
+def test_a_dry_run_does_not_blame_a_model_for_a_required_call(cli, tmp_path):
+    settings = "execution_settings: {default: {function_choice_behavior: required}}"
+    write(tmp_path, {"call.yaml": f"template: hi\n{settings}"})
+    done = cli("run", "call.yaml", "--plugin", "math", "--dry-run", input="")
+    assert 'function_choice: "required"' in done.stdout
+    assert done.stderr == ""

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,8 @@ def _show_request(
 ) -> None:
     recorder = _Recorder((model or "").partition(":")[2])
     kernel.add_service(recorder)
+    # The stand-in never calls a function, which is no fault of the prompt's.
+    warnings.filterwarnings("ignore", ".*did not make the call that was required")
     run_sync(kernel.invoke(function, variables))
     request = recorder.request
     settings = {k: v for k, v in msgspec.structs.asdict(request.settings).items() if v is not None}
