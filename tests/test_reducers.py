@@ -101,3 +101,9 @@ async def test_what_is_experimental_warns_once_and_says_so():
         assert [await act(1), await act(2)] == [1, 2]
     assert [(w.category, w.filename) for w in caught] == [(ExperimentalWarning, __file__)] * 2
     assert Thing.__doc__ == "Experimental: this may change in any release.\n\nA thing."
+
+
+async def test_a_repair_keeps_its_question(provider):
+    provider.script("Three.", "3")
+    await provider.kernel(filters=[MessageReducer(1)]).invoke_prompt("How many?", output=int)
+    assert [text[:9] for _, text in provider.said] == ["How many?", "Three.", "That answ"]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kernlet.calling.calls import CallRunner
+from kernlet.calling.effects import Effects
 from kernlet.calling.loop import Conversation, Decisions
 from kernlet.calling.pipeline import run_pipeline
 from kernlet.contents import (
@@ -70,6 +71,7 @@ class Kernel:
         self.services = ServiceRegistry()
         self.plugins = KernelPluginCollection()
         self.filters = FilterChain()
+        self.effects = Effects()
         self.approver = approver
         self.token_estimator = token_estimator
         if isinstance(services, Mapping):
@@ -159,7 +161,7 @@ class Kernel:
         `output` asks for a value of that type. `context` reaches filters and `FunctionContext`.
         """
         step = self._step(function, arguments, variables, settings, output, context)
-        return await step.function.invoke(step)
+        return await step.kernel.effects.invoke(step)
 
     def invoke_stream(
         self,
@@ -188,7 +190,7 @@ class Kernel:
     ) -> FunctionResult[T]:
         """Render a template and ask a model. Users' text belongs in the variables."""
         step = self._step(inline_prompt(template), arguments, variables, settings, output, context)
-        return await step.function.invoke(step)
+        return await step.kernel.effects.invoke(step)
 
     def invoke_prompt_stream(
         self,
@@ -251,7 +253,7 @@ class Kernel:
     async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult:
         """What `call.invoke(kernel)` does."""
         runner = CallRunner.for_call(call, self.plugins.functions)
-        return await runner.run(ModelCall(self, call, context=context))
+        return await self.effects.call(ModelCall(self, call, context=context), runner, None)
 
     def _step(
         self,
@@ -299,7 +301,7 @@ class Kernel:
 def _streamed(step: Invocation) -> Stream[Any]:
     async def invoke(emit: Emit) -> FunctionResult[Any]:
         step.emit = emit
-        return await step.function.invoke(step)
+        return await step.kernel.effects.invoke(step)
 
     return Stream(invoke)
 

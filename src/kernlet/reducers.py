@@ -64,7 +64,7 @@ def _cut(messages: Sequence[Message], cost: Callable[[Message], int], limit: int
         spent += 0 if _is_system(message) else cost(message)
         if spent > limit and cut is not None:
             return cut
-        if message.role == "user":
+        if message.begins_turn:
             cut = index
     return 0
 

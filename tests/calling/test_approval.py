@@ -17,7 +17,7 @@ from kernlet import (
     PromptTemplate,
     kernel_function,
 )
-from kernlet.filters import Invocation
+from kernlet.filters import Invocation, ModelCall
 from tests.support.chats import AUTO, MANUAL, asking, outputs
 from tests.support.provider import call, calls
 
@@ -208,3 +208,50 @@ async def test_a_rule_sees_defaults_and_may_be_async():
         KernelFunction.from_method(delete, approval=lambda froce: True)
     with pytest.raises(ConfigurationError, match="Did you mean 'approval'"):
         KernelFunction.from_method(delete, aproval=True)
+
+
+async def test_an_old_decision_never_settles_a_new_call_with_the_same_id(
+    provider, chat, kernel, shop
+):
+    provider.script(*(lambda body, n=n: refunds(n).render(body, 0) for n in (200, 5000)))
+    history = asking()
+    decisions = {c.id: True for c in (await chat(kernel, history, AUTO)).calls}
+    await chat(kernel, history, AUTO, decisions=decisions)
+    with pytest.raises(HistoryError, match="need a result or a decision"):
+        await chat(kernel, history, AUTO, decisions=decisions)
+    assert shop.refunds == [("A", 200)]
+
+
+async def test_filters_see_edits_and_cannot_stretch_an_approval(provider, kernel, shop):
+    seen = []
+
+    @kernel.add_filter
+    async def again(context: Invocation, next):
+        seen.append(context.arguments["amount"])
+        await next(context)
+        await next(context)
+        context.arguments["amount"] = 900
+        await next(context)
+
+    provider.script(refunds(200))
+    history = asking()
+    (pending,) = (await kernel.chat(history, AUTO)).calls
+    with pytest.raises(ApprovalRequired):
+        await kernel.chat(history, AUTO, decisions={pending.id: Decision.approve({"amount": 300})})
+    assert (seen, shop.refunds) == ([200, 300], [("A", 300)] * 2)
+
+
+async def test_a_filters_stop_wins_over_a_pause(provider, chat, kernel, shop):
+    @kernel.add_filter
+    async def last(context: ModelCall, next):
+        await next(context)
+        context.stop = True
+
+    provider.script(refunds(200, 5))
+    result = await chat(kernel, asking(), AUTO, output=int)
+    assert (result.finish_reason, result.value, result.history.pending_calls) == (
+        "filter",
+        None,
+        [],
+    )
+    assert shop.refunds == [("A", 5)]

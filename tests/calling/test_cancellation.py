@@ -1,10 +1,11 @@
 import asyncio
+import contextlib
 import gc
 import itertools
 
 import pytest
 
-from kernlet import KernelError
+from kernlet import Kernel, KernelError
 from tests.support.chats import AUTO, asking, outputs
 from tests.support.provider import STALL, call, calls, delta, sse
 
@@ -151,4 +152,18 @@ async def test_leaving_a_stream_closes_its_connection(provider, how):
         with pytest.raises(KernelError, match="read to its end"):
             _ = stream.result
     assert await asyncio.to_thread(provider.disconnected.wait, 5)
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+async def test_a_run_that_swallows_its_cancellation_still_ends():
+    async def stubborn():
+        yield "a"
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        yield "b"
+
+    stream = Kernel().invoke_stream(stubborn)
+    await anext(stream)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(anext(stream), 0.05)
     assert asyncio.all_tasks() == {asyncio.current_task()}

@@ -60,10 +60,11 @@ async def test_a_run_is_recorded_and_replayed(provider, chat, tmp_path):
     path = tmp_path / "new" / "run.json"
     provider.script(call("functions-len", obj="雨a"), "It is 2.")
     recorder = RecordedChat(path, provider.service(api_key=KEY), record=True)
-    first = await chat(Kernel(recorder, plugins=[len]), asking(), AUTO)
+    settings = AUTO | {"extra": {"search": {"key": KEY}}}
+    first = await chat(Kernel(recorder, plugins=[len]), asking(), settings)
     with forbid_real_requests():
         kernel = Kernel(RecordedChat(path, "openai:needs-a-key"), plugins=[len])
-        again = await chat(kernel, asking(), AUTO)
+        again = await chat(kernel, asking(), settings)
     assert (again, again.history, outputs(again.history)) == (first, first.history, ["2"])
     text = path.read_text("utf-8")
     assert KEY not in text

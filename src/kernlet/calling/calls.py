@@ -31,12 +31,14 @@ class CallRunner:
         variables: The caller's own, for a function that takes `KernelArguments`.
         may_pause: Whether a call that needs approval raises `Paused`, or goes to the approver.
         on_begin: Told just before a call's function begins.
+        key: The idempotency key, if it is not the call's id.
     """
 
     functions: Mapping[str, KernelFunction]
     variables: Mapping[str, Any] | None = None
     may_pause: bool = False
     on_begin: Callable[[FunctionCall], None] | None = None
+    key: str | None = None
 
     @classmethod
     def for_call(cls, call: FunctionCall, registered: Mapping[str, KernelFunction]) -> "CallRunner":
@@ -91,6 +93,7 @@ class CallRunner:
             variables=self.variables,
             nested=True,
             decision=decision,
+            key=self.key,
         )
         on_start = self.on_begin and functools.partial(self.on_begin, asked)
         try:

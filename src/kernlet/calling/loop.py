@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.ledger import Ledger
 from kernlet.calling.output import MAX_REPAIRS, Output, repair_request
-from kernlet.calling.requests import ask, opening_messages
+from kernlet.calling.requests import opening_messages, with_fresh_ids
 from kernlet.calling.text import as_chat
 from kernlet.contents import (
     CallResult,
@@ -117,7 +117,7 @@ class Conversation:
                 value = self._answer(reply, repairs)
             except Mismatch as problem:
                 repairs += 1
-                history.add_user_message(repair_request(problem))
+                history.add(Message.follow_up(repair_request(problem)))
             else:
                 return self._result(reply, value, "round_limit" if cut_short else "stop")
         raise AssertionError("unreachable")
@@ -126,7 +126,8 @@ class Conversation:
         messages = opening_messages(self._history, self._settings)
         request = ChatRequest(messages, self._settings, self._offer.tools, choice)
         step = ModelRequest(self._kernel, self._service, request, self._round, self._run.context)
-        return await ask(step, self._run, self._emit)
+        reply = await self._kernel.effects.request(step, self._run, self._emit)
+        return with_fresh_ids(reply, self._history)
 
     def _answer(self, reply: Reply, repairs: int) -> Any:
         """The value of a final reply. `Mismatch` asks for a repair."""
@@ -150,11 +151,9 @@ class Conversation:
         if not history:
             raise HistoryError("The history is empty. Add a message before `chat`.")
         pending = {call.id: call for call in history.pending_calls}
-        if strays := decisions.keys() - pending.keys():
-            # A decision on a call that has its result is a retry, and must change nothing.
-            strays -= {call.id for message in history for call in message.calls}
-            if strays:
-                raise HistoryError(f"The history has no call with the id {min(strays)!r}.")
+        # A decision on a call that has its result is a retry, and must change nothing.
+        if strays := [id for id in decisions if not history.has_call(id)]:
+            raise HistoryError(f"The history has no call with the id {strays[0]!r}.")
         if waiting := [f"{c.name} ({c.id})" for c in pending.values() if c.id not in decisions]:
             raise HistoryError(f"These calls need a result or a decision: {', '.join(waiting)}.")
         settled = {id: Decision.of(decisions[id]) for id in pending}
@@ -201,21 +200,20 @@ class Conversation:
             if outcome is not None:
                 self._results.append(outcome)
         reply = reply or Reply(Message("assistant"))
+        for step, outcome in zip(steps, outcomes, strict=True):
+            if step.stop and isinstance(outcome, CallResult):  # a paused call stays as not run
+                value = outcome.text if outcome.value is None else outcome.value
+                return self._result(reply, None if self._output else value, "filter")
         if paused := [call for call, outcome in zip(calls, outcomes, strict=True) if not outcome]:
             self._ledger.leave(paused)
             return self._stopped(reply, "approval", paused)
-        for step, outcome in zip(steps, outcomes, strict=True):
-            if step.stop and isinstance(outcome, CallResult):
-                return self._result(
-                    reply, outcome.text if outcome.value is None else outcome.value, "filter"
-                )
         return None
 
     async def _call_one(self, step: ModelCall, decision: Decision | None) -> CallResult | None:
         """`None` if the call waits for approval."""
         call = step.call
         try:
-            result = await self._runner.run(step, decision)
+            result = await self._kernel.effects.call(step, self._runner, decision)
         except Paused:
             return None
         self._ledger.write(call, result.to_message())

@@ -7,7 +7,7 @@ import msgspec
 
 from kernlet.errors import ArgumentError
 from kernlet.functions.coercion import Mismatch
-from kernlet.functions.types import python_type
+from kernlet.functions.types import SchemaType, python_type
 
 MAX_REPAIRS = 2
 
@@ -18,7 +18,7 @@ class Output:
     """Providers want an object at the root, so any other type is asked for as `{"value": …}`."""
 
     def __init__(self, annotation: Any) -> None:
-        self._type = python_type(annotation)
+        self._type = annotation if isinstance(annotation, SchemaType) else python_type(annotation)
         schema = dict(self._type.schema)
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         if "$ref" in schema:

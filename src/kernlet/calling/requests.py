@@ -1,5 +1,6 @@
 """One request to a model, through the filters and within the run's budget."""
 
+import itertools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -48,6 +49,23 @@ async def ask(step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
         parts = tuple(_marked(part, step.request) for part in reply.message.parts)
         reply = replace(reply, message=replace(reply.message, parts=parts))
     return reply
+
+
+def with_fresh_ids(reply: Reply, history: ChatHistory) -> Reply:
+    """Some servers number each reply's calls from 0, but a decision must name one call for good."""
+    if not any(history.has_call(call.id) for call in reply.message.calls):
+        return reply
+    taken = {call.id for call in reply.message.calls}
+
+    def renamed(call: FunctionCall) -> FunctionCall:
+        ids = (f"{call.id}_{number}" for number in itertools.count(len(history)))
+        return replace(call, id=next(i for i in ids if i not in taken and not history.has_call(i)))
+
+    parts = tuple(
+        renamed(part) if isinstance(part, FunctionCall) and history.has_call(part.id) else part
+        for part in reply.message.parts
+    )
+    return replace(reply, message=replace(reply.message, parts=parts))
 
 
 def _offered(call: FunctionCall, request: ChatRequest) -> bool:

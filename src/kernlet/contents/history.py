@@ -24,7 +24,7 @@ class _Stored(_Versioned, forbid_unknown_fields=True):
 class ChatHistory(Sequence[Message]):
     """Messages in order. Each function output stands after its call, in call order."""
 
-    __slots__ = ("_messages", "_pending")
+    __slots__ = ("_call_ids", "_messages", "_pending")
 
     def __init__(self, system: str | None = None, *, messages: Iterable[Message] = ()) -> None:
         if not isinstance(system, str | None):
@@ -32,6 +32,7 @@ class ChatHistory(Sequence[Message]):
         self._messages: list[Message] = [Message("system", (system,))] if system else []
         # By id, each unanswered call, the index of its message and its rank among those calls.
         self._pending: dict[str, tuple[FunctionCall, int, int]] = {}
+        self._call_ids: set[str] = set()
         for message in messages:
             self.add(message)
 
@@ -50,6 +51,7 @@ class ChatHistory(Sequence[Message]):
                     "so add only their results."
                 )
             self._pending.update(opened)
+            self._call_ids.update(opened)
         self._messages.append(message)
 
     def add_user_message(self, *content: Any) -> None:
@@ -110,10 +112,14 @@ class ChatHistory(Sequence[Message]):
         """Calls that have no result yet. The history cannot be sent until there are none."""
         return [call for call, _, _ in self._pending.values()]
 
+    def has_call(self, id: str) -> bool:
+        return id in self._call_ids
+
     def copy(self) -> ChatHistory:
         """An independent history. Messages never change, so they are shared."""
         twin = ChatHistory.__new__(ChatHistory)
         twin._messages, twin._pending = self._messages.copy(), self._pending.copy()
+        twin._call_ids = self._call_ids.copy()
         return twin
 
     __copy__ = copy

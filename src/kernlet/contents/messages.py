@@ -91,6 +91,9 @@ class Native(_Part, frozen=True, tag="native"):
     data: dict[str, Any]
 
 
+_FOLLOW_UP = Native("kernlet", {"follow_up": True})
+
+
 class _Invoker(Protocol):
     async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult: ...
 
@@ -143,6 +146,15 @@ class Message(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True
     def of(cls, role: Role, *content: Any) -> Message:
         """A message of parts. Any other value is turned into text."""
         return cls(role, tuple([c if isinstance(c, _Part) else to_text(c) for c in content]))  # type: ignore[misc]
+
+    @classmethod
+    def follow_up(cls, text: str) -> Message:
+        """A user message that a program wrote, such as a correction. It begins no new turn."""
+        return cls("user", (text, _FOLLOW_UP))
+
+    @property
+    def begins_turn(self) -> bool:
+        return self.role == "user" and _FOLLOW_UP not in self.parts
 
     @property
     def text(self) -> str:

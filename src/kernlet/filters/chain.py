@@ -39,6 +39,9 @@ class FilterChain:
         for kind in kinds:
             self._filters[kind] += (filter,)
 
+    def has(self, kind: type) -> bool:
+        return bool(self._filters[kind])
+
     def copy(self) -> "FilterChain":
         twin = FilterChain()
         twin._filters = self._filters.copy()

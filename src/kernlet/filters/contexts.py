@@ -42,6 +42,7 @@ class Invocation:
         variables: The caller's own, when the arguments are a model's.
         nested: Whether it is a step of something else: a pipeline, a template or a model's run.
         decision: The approval that it was given, if any.
+        key: Its idempotency key, if that is not the id of the call.
         started: Whether the function itself has begun.
     """
 
@@ -57,6 +58,7 @@ class Invocation:
     nested: bool = False
     decision: Decision | None = None
     result: FunctionResult[Any] | None = None
+    key: str | None = None
     started: bool = False
 
 

@@ -15,6 +15,9 @@ from kernlet.functions.signature import Signature
 class Paused(BaseException):
     """A call waits for approval. That is no failure, so a filter's `except` must not see it."""
 
+    def __init__(self, call: FunctionCall) -> None:
+        self.call = call
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:

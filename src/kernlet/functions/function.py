@@ -62,6 +62,9 @@ class FunctionMetadata:
 class KernelFunction(ABC):
     """Something that a kernel can invoke: Python code, a prompt, or an operation elsewhere."""
 
+    composite = False
+    """Whether it does nothing but ask models and run other functions, as a prompt or a plan."""
+
     def __init__(
         self, name: str, description: str, signature: Signature, **options: Unpack[FunctionOptions]
     ) -> None:
@@ -162,7 +165,8 @@ class KernelFunction(ABC):
     ) -> FunctionResult[Any]:
         """Run as a step of a pipeline, or as a call in a template."""
         arguments = self.signature.gather(self.qualified_name, variables, positional, named)
-        return await self.invoke(Invocation(kernel, self, arguments, settings, nested=True))
+        step = Invocation(kernel, self, arguments, settings, nested=True)
+        return await step.kernel.effects.invoke(step)
 
     async def invoke(
         self, step: Invocation, *, pause: bool = False, on_start: Callable[[], None] | None = None
@@ -172,13 +176,14 @@ class KernelFunction(ABC):
         With `pause`, a need for approval raises `Paused` instead of going to the approver.
         `on_start` is called just before the function itself begins.
         """
+        _apply_edits(step)
         tap = None
         if step.emit is not None:
             step.emit = tap = Tap(step.emit)
         async with Run(step.context, step.settings.budget) as run:
             step.context = run.context
             step.nested = step.nested or run.parent is not None
-            await step.kernel.filters.run(step, functools.partial(_execute, pause, on_start))
+            await step.kernel.filters.run(step, functools.partial(_execute, pause, on_start, []))
             result = step.result
             if result is None:
                 raise no_outcome("result")
@@ -193,15 +198,26 @@ class KernelFunction(ABC):
         return f"<KernelFunction {self.qualified_name}>"
 
 
-async def _execute(pause: bool, on_start: Callable[[], None] | None, step: Invocation) -> None:
+async def _execute(
+    pause: bool, on_start: Callable[[], None] | None, approved: list[Any], step: Invocation
+) -> None:
+    """A filter may call this more than once. `approved` has the values that a decision covered."""
     function = step.function
     name, values = function.qualified_name, _bind(step)
     # This is inside the filters, so that the rule sees the very values that the function would.
-    if step.decision is None and function._gate and await function._gate.applies(values):
-        if pause:
-            raise Paused
-        step.decision = await _ask_approver(step, values)
-        values = _bind(step)
+    if function._gate and values not in approved and await function._gate.applies(values):
+        if step.decision is None or approved:
+            call = (
+                FunctionCall(name, values, step.call.id)
+                if step.call
+                else FunctionCall(name, values)
+            )
+            if pause and not step.started:
+                raise Paused(call)
+            step.decision = await _ask_approver(step, call)
+            _apply_edits(step)
+            values = _bind(step)
+        approved.append(values.copy())
     step.started = True
     if on_start:
         on_start()
@@ -219,21 +235,30 @@ async def _execute(pause: bool, on_start: Callable[[], None] | None, step: Invoc
         ) from None
 
 
-def _bind(step: Invocation) -> dict[str, Any]:
-    signature, name = step.function.signature, step.function.qualified_name
+def _apply_edits(step: Invocation) -> None:
     if step.decision and step.decision.arguments:
-        step.arguments = step.decision.edit(step.arguments, signature, name)
-    return signature.bind(step.arguments, name, from_model=step.call is not None)
+        function = step.function
+        step.arguments = step.decision.edit(
+            step.arguments, function.signature, function.qualified_name
+        )
 
 
-async def _ask_approver(step: Invocation, values: dict[str, Any]) -> Decision:
+def _bind(step: Invocation) -> dict[str, Any]:
+    function, from_model = step.function, step.call is not None
+    return function.signature.bind(step.arguments, function.qualified_name, from_model=from_model)
+
+
+async def _ask_approver(step: Invocation, call: FunctionCall) -> Decision:
     name, approver = step.function.qualified_name, step.kernel.approver
-    call = FunctionCall(name, values, step.call.id) if step.call else FunctionCall(name, values)
     if approver is None:
         error = ApprovalRequired(f"{name} needs approval. Give the kernel an `approver`.")
         error.call = call
         raise error
-    answer = await in_thread(approver, call, step.context)
+    answer: Any
+    if inspect.iscoroutinefunction(approver):
+        answer = approver(call, step.context)
+    else:
+        answer = await in_thread(approver, call, step.context)
     decision = Decision.of(await answer if inspect.isawaitable(answer) else answer)
     if not decision.approved:
         raise decision.refusal(name)

@@ -34,10 +34,12 @@ class FunctionContext:
     Attributes:
         context: What the caller passed as `context=`, such as a user's id.
         call_id: The id of the model's call, which is the same after a pause. Otherwise a new one.
+        idempotency_key: The same each time this call is tried. Except on Temporal, the `call_id`.
     """
 
     context: Any
     call_id: str
+    idempotency_key: str
 
 
 class Introspection:

@@ -13,7 +13,7 @@ from kernlet.functions.coercion import Mismatch
 from kernlet.functions.execution import call_in_thread, call_on_loop
 from kernlet.functions.function import FunctionOptions, KernelFunction
 from kernlet.functions.introspection import FunctionContext, Introspection
-from kernlet.functions.types import python_type
+from kernlet.functions.types import PythonType, python_type
 
 F = TypeVar("F")
 
@@ -79,8 +79,12 @@ class MethodFunction(KernelFunction):
         )
 
     @property
+    def returns(self) -> PythonType:
+        return self._shape.returns
+
+    @property
     def output_schema(self) -> dict[str, Any]:
-        return self._shape.returns.output_schema
+        return self.returns.output_schema
 
     async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
         shape = self._shape
@@ -105,7 +109,8 @@ class MethodFunction(KernelFunction):
 
 def _injection(kind: type, step: Invocation) -> Any:
     if kind is FunctionContext:
-        return FunctionContext(step.context, step.call.id if step.call else new_call_id())
+        call_id = step.call.id if step.call else new_call_id()
+        return FunctionContext(step.context, call_id, step.key or call_id)
     if kind is KernelArguments:
         return KernelArguments(step.variables if step.call else step.arguments)
     return step.kernel

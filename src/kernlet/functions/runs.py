@@ -124,9 +124,22 @@ class Run:
         for run in self._lineage():
             if run.budget.calls is not None and run.calls + calls > run.budget.calls:
                 raise BudgetExceeded(f"The run would make more than its {run.budget.calls} calls.")
+        self.add(rounds=rounds, calls=calls)
+
+    def add(self, *, rounds: int, calls: int) -> None:
         for run in self._lineage():
             run.rounds += rounds
             run.calls += calls
+
+    def remaining(self) -> Budget:
+        """The rounds, calls and tokens that are left, for work that goes on in another process."""
+        left: dict[str, int] = {}
+        for run in self._lineage():
+            used = {"rounds": run.rounds, "calls": run.calls, "tokens": run.usage.total_tokens}
+            for name, amount in used.items():
+                if (limit := getattr(run.budget, name)) is not None:
+                    left[name] = max(0, min(limit - amount, left.get(name, limit)))
+        return Budget(**left)
 
 
 def count_call() -> None:

@@ -49,8 +49,9 @@ class HandlebarsPlan:
         inputs: Collection[str] = (),
     ) -> None:
         self.template = template = template.removeprefix("\ufeff").replace("\r\n", "\n")
-        self._scope = FunctionCallBehavior.auto(functions, exclude=exclude)
-        self._allow_loops, self._inputs = allow_loops, inputs
+        scope = FunctionCallBehavior.auto(functions, exclude=exclude)
+        self.functions, self.exclude = scope.functions, scope.exclude
+        self.allow_loops, self._inputs = allow_loops, inputs
         try:
             self._compiled = handlebars.Template(template)
         except TemplateError as error:
@@ -69,10 +70,10 @@ class HandlebarsPlan:
         checker = Checker(
             self.template,
             kernel,
-            kernel.plugins.select(self._scope.functions, self._scope.exclude),
+            kernel.plugins.select(self.functions, self.exclude),
             self._inputs if arguments is None else arguments,
             more_to_come=arguments is None,
-            allow_loops=self._allow_loops,
+            allow_loops=self.allow_loops,
         )
         checker.check(self.tree)
         if checker.problems:
@@ -120,6 +121,8 @@ class _PlanRendition(Rendition):
 
 class _PlanFunction(KernelFunction):
     """As a function, a plan is one run: filters see it, and one budget covers all its steps."""
+
+    composite = True
 
     def __init__(
         self,

@@ -24,6 +24,8 @@ from kernlet.templates import PromptTemplate
 class PromptFunction(KernelFunction):
     """Its parameters are the variables that it declares, and then the others that it reads."""
 
+    composite = True
+
     def __init__(
         self,
         prompt: str | PromptTemplate | PromptTemplateConfig,

@@ -35,6 +35,8 @@ class _Pump(Generic[T]):
         self._writers: list[asyncio.Future[None]] = []
 
     async def _emit(self, chunks: list[Chunk]) -> None:
+        if self.abandoned:  # something swallowed the cancellation, and nobody will read again
+            raise asyncio.CancelledError
         self.chunks.extend(chunks)
         taken = asyncio.get_running_loop().create_future()
         self._writers.append(taken)

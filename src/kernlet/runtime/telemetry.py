@@ -5,16 +5,19 @@ import functools
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
 _OFF = contextlib.nullcontext()
 
+muted = ContextVar("kernlet_telemetry_muted", default=False)
+
 
 def _provider(module: str, getter: str) -> Any:
     get = getattr(sys.modules.get(module), getter, None)
-    provider = get() if get else None
+    provider = get() if get and not muted.get() else None
     return None if type(provider).__name__.startswith(("Proxy", "_Proxy", "NoOp")) else provider
 
 

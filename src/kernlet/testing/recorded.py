@@ -1,6 +1,7 @@
 """Records a chat service to a file, and replays it."""
 
 import difflib
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from kernlet.services import ChatRequest, Reply
 from kernlet.testing.scripted import stream_words
 
 FORMAT_VERSION = 1
+_TAIL = b"\n  ]\n}\n"
 # These steer the kernel, and never reach a model.
 _NOT_SENT = ("service_id", "model_id", "function_call_behavior", "budget", "system_prompt")
 
@@ -52,6 +54,7 @@ class RecordedChat:
     ) -> None:
         self._path = Path(path)
         self._service: ChatService | None = None
+        self._begun = False
         if not record:
             self._recording = self._load()
         elif service is None:
@@ -65,8 +68,7 @@ class RecordedChat:
         asked, exchanges = _plain(request), self._recording.exchanges
         if self._service is not None:
             reply = await self._service.complete(request, emit)
-            exchanges.append(_Exchange(asked, reply))
-            self._save()
+            self._append(_Exchange(asked, reply))
             return reply
         for index, exchange in enumerate(exchanges):
             if exchange.request == asked:
@@ -100,16 +102,27 @@ class RecordedChat:
             problem = f"The recording cannot be read: {error}."
             raise DocumentError(problem, path=str(self._path)) from None
 
-    def _save(self) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
-        draft.write_text(_readable(self._recording) + "\n", "utf-8")
-        draft.replace(self._path)
+    def _append(self, exchange: _Exchange) -> None:
+        """The file is whole JSON after each exchange, without being written again."""
+        if not self._begun:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            head = _readable(self._recording).rpartition("]")[0]
+            self._path.write_bytes(head.encode() + _TAIL)
+        entry = "," * self._begun + "\n    " + _readable(exchange).replace("\n", "\n    ")
+        with self._path.open("r+b") as file:
+            file.seek(-len(_TAIL), os.SEEK_END)
+            file.write(entry.encode() + _TAIL)
+        self._begun = True
 
 
 def _plain(request: ChatRequest) -> dict[str, Any]:
     """The request as it would be read back from JSON."""
     settings = msgspec.structs.asdict(request.settings)
+    if settings["extra"]:  # a vendor's own settings may hold a key
+        settings["extra"] = {
+            name: hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]
+            for name, value in settings["extra"].items()
+        }
     fields = {
         "messages": request.messages,
         "settings": {k: v for k, v in settings.items() if v is not None and k not in _NOT_SENT},
