@@ -21,8 +21,9 @@ plugin_option = click.option(
     "-p",
     "plugins",
     multiple=True,
-    metavar="SOURCE",
-    help=f"A folder of prompts, a Python file, or one of {', '.join(BUILT_IN)}. May be repeated.",
+    metavar="[NAME=]SOURCE[,OPTION=VALUE]...",
+    help="A folder of prompts, a Python file, the path or URL of an OpenAPI document or manifest, "
+    f"mcp:COMMAND, mcp:URL, or one of {', '.join(BUILT_IN)}. May be repeated.",
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the answer, calls and usage as JSON."

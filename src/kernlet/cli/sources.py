@@ -1,28 +1,184 @@
-"""What `--plugin` can name."""
+"""What `--plugin` can name: `[NAME=]SOURCE[,option=value]...`."""
 
+import os
+import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from kernlet import ConfigurationError, KernelPlugin, plugins
+from kernlet import ConfigurationError, KernelPlugin, plugins, run_sync
+from kernlet.documents import read_text
 from kernlet.errors import suggest
 from kernlet.functions.modules import plugin_from_file
 
-BUILT_IN = {
-    "time": "TimePlugin",
-    "text": "TextPlugin",
-    "math": "MathPlugin",
-    "lunar": "LunarPlugin",
+_NAMED = re.compile(r"([\w.-]+)=(.*)", re.DOTALL)
+_BEFORE_OPTION = re.compile(r",(?=[a-z_]+(?:\.[^=,]+)?=)")
+_API_KEY = re.compile(r"""^\{?\s?["']?(openapi|swagger|name_for_model)["']? *:""", re.MULTILINE)
+
+
+class _Options:
+    """A source's options. It notes which are asked for, so that it can refuse the others."""
+
+    def __init__(self, source: str, given: list[str]) -> None:
+        self._source = source
+        self._given = [option.partition("=")[::2] for option in given]
+        self._known: list[str] = []
+
+    def all(self, key: str) -> list[str]:
+        self._known.append(key)
+        return [value for name, value in self._given if name == key]
+
+    def one(self, key: str) -> str | None:
+        values = self.all(key)
+        if len(values) > 1:
+            raise ConfigurationError(f"The option '{key}' of {self._source} is given twice.")
+        return values[0] if values else None
+
+    def needed(self, key: str) -> list[str]:
+        if not (values := self.all(key)):
+            raise ConfigurationError(
+                f"Say which {key}: --plugin {self._source},{key}={key.upper()}"
+            )
+        return values
+
+    def choice(self, key: str, choices: dict[str, Any]) -> Any:
+        """The first choice is the default."""
+        value = self.one(key)
+        if value is not None and value not in choices:
+            raise ConfigurationError(f"The option '{key}' is one of {', '.join(choices)}.")
+        return choices[value or next(iter(choices))]
+
+    def table(self, key: str) -> dict[str, str]:
+        """What `key.NAME=VALUE` and `key_env.NAME=VARIABLE` say."""
+        found = {}
+        for prefix, read in ((f"{key}.", str), (f"{key}_env.", _variable)):
+            self._known.append(f"{prefix}NAME")
+            for name, value in self._given:
+                if name.startswith(prefix):
+                    self._known.append(name)
+                    found[name.removeprefix(prefix)] = read(value)
+        return found
+
+    def secret(self) -> str | None:
+        name = self.one("auth_env")
+        return None if name is None else _variable(name)
+
+    def approval(self) -> Any:
+        return self.choice("approval", {"writes": "writes", "all": True, "none": False})
+
+    def timeout(self) -> dict[str, Any]:
+        value = self.one("timeout")
+        if value is not None and not re.fullmatch(r"\d+(\.\d+)?", value):
+            raise ConfigurationError("The option 'timeout' is a number of seconds.")
+        return {} if value is None else {"timeout": float(value)}
+
+    def finish(self) -> None:
+        for name, _ in self._given:
+            if name not in self._known:
+                hint = suggest(name, self._known) or " It takes none."
+                raise ConfigurationError(f"{self._source} has no option '{name}'.{hint}")
+
+
+def _variable(name: str) -> str:
+    """The name is not quoted, since by a slip it may be the secret itself."""
+    if not (value := os.environ.get(name)):
+        raise ConfigurationError(
+            "An option names an environment variable that is not set. Give the name, without $."
+        )
+    return value
+
+
+BUILT_IN: dict[str, Callable[[_Options], Any]] = {
+    "time": lambda options: plugins.TimePlugin(options.one("zone")),
+    "text": lambda _: plugins.TextPlugin(),
+    "math": lambda _: plugins.MathPlugin(),
+    "wait": lambda _: plugins.WaitPlugin(),
+    "summary": lambda _: KernelPlugin.of(plugins.ConversationSummaryPlugin()),
+    "files": lambda options: plugins.FilesPlugin(
+        os.path.expanduser(options.needed("folder")[-1]),
+        write=options.choice("write", {"false": False, "true": True}),
+        approval=options.approval(),
+    ),
+    "http": lambda options: plugins.HttpPlugin(
+        options.needed("host"), approval=options.approval(), **options.timeout()
+    ),
+    "lunar": lambda _: plugins.LunarPlugin(),
 }
 
 
-def load_plugin(source: str) -> KernelPlugin:
+def load_plugin(text: str) -> KernelPlugin:
+    name, source, given = None, text, list[str]()
+    if not os.path.exists(text):  # a file's own name may hold `=` and `,`
+        source, *given = _BEFORE_OPTION.split(text)
+        if not os.path.exists(source) and (named := _NAMED.fullmatch(source)):
+            name, source = named[1], named[2]
+    plugin = _load(source, given)
+    return KernelPlugin.of(plugin, name or (None if isinstance(plugin, KernelPlugin) else source))
+
+
+def _load(source: str, given: list[str]) -> Any:
+    if source.startswith("mcp:"):
+        return _mcp(source.removeprefix("mcp:"), _Options("An MCP server", given))
+    if re.match("(?i)https?://", source):
+        return _api(source, _Options("An API", given))
+    options = _Options(source, given)
     if source in BUILT_IN:
-        return KernelPlugin.of(getattr(plugins, BUILT_IN[source])(), source)
-    path = Path(source)
-    if not path.exists():
+        plugin = BUILT_IN[source](options)
+        options.finish()
+        return plugin
+    path = Path(os.path.expanduser(source))
+    if not source or not os.path.exists(path):
         hint = "" if path.suffix else suggest(source, BUILT_IN)
         raise ConfigurationError(f"'{source}' is neither a file nor a built-in plugin.{hint}")
+    if _describes_api(path):
+        return _api(path, options)
+    options.finish()
     if path.suffix.lower() == ".py":
         return plugin_from_file(path)
     from kernlet.prompts.folders import plugin_from_path
 
     return plugin_from_path(path, python=False)
+
+
+def _describes_api(path: Path) -> bool:
+    """A YAML file may as well be a prompt."""
+    suffix = path.suffix.lower()
+    if not path.is_file() or suffix in (".py", ".txt"):
+        return False
+    return suffix == ".json" or _API_KEY.search(read_text(path)) is not None
+
+
+def _api(source: str | Path, options: _Options) -> KernelPlugin:
+    settings: dict[str, Any] = {
+        "base_url": options.one("base_url"),
+        "auth": options.secret(),
+        "fixed": options.table("fixed"),
+        "headers": options.table("header"),
+        "operations": options.all("operation") or None,
+        "tags": options.all("tag") or None,
+        "methods": options.all("method") or None,
+        "exclude": options.all("exclude"),
+        "server_variables": options.table("variable"),
+        "document": options.one("document"),
+        "approval": options.approval(),
+        **options.timeout(),
+    }
+    options.finish()
+    return run_sync(plugins.openapi_plugin(source, **settings))
+
+
+def _mcp(server: str, options: _Options) -> KernelPlugin:
+    """The connection lasts until the process exits."""
+    token = options.secret()
+    settings: dict[str, Any] = {
+        "env": {name: _variable(name) for name in options.all("env")},
+        "headers": options.table("header")
+        | ({"Authorization": f"Bearer {token}"} if token else {}),
+        "fixed": options.table("fixed"),
+        "tools": options.all("tool") or None,
+        "exclude": options.all("exclude"),
+        "approval": options.approval(),
+        **options.timeout(),
+    }
+    options.finish()
+    return run_sync(plugins.mcp_plugin(server, **settings))

@@ -1,22 +1,57 @@
-"""Ready-made plugins. Each is imported when it is first used."""
+"""Ready-made plugins, and plugins from outside. Each is imported when it is first used."""
 
 from typing import TYPE_CHECKING
 
 from kernlet.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from kernlet.plugins.binary import Binary
+    from kernlet.plugins.files import FilesPlugin
+    from kernlet.plugins.http import HttpPlugin
     from kernlet.plugins.lunar import LunarPlugin
     from kernlet.plugins.math import MathPlugin
+    from kernlet.plugins.mcp import McpPlugin, mcp_plugin, mcp_server
+    from kernlet.plugins.openapi import ApiKey, Basic, Bearer, openapi_plugin
+    from kernlet.plugins.summary import ConversationSummaryPlugin
     from kernlet.plugins.text import TextPlugin
     from kernlet.plugins.time import TimePlugin
+    from kernlet.plugins.wait import WaitPlugin
+    from kernlet.plugins.web import HttpError, HttpRequest
 
-__all__ = ["LunarPlugin", "MathPlugin", "TextPlugin", "TimePlugin"]
+__all__ = [
+    "ApiKey",
+    "Basic",
+    "Bearer",
+    "Binary",
+    "ConversationSummaryPlugin",
+    "FilesPlugin",
+    "HttpError",
+    "HttpPlugin",
+    "HttpRequest",
+    "LunarPlugin",
+    "MathPlugin",
+    "McpPlugin",
+    "TextPlugin",
+    "TimePlugin",
+    "WaitPlugin",
+    "mcp_plugin",
+    "mcp_server",
+    "openapi_plugin",
+]
 
 if not TYPE_CHECKING:
     __getattr__ = lazy_exports(
         __name__,
+        binary=["Binary"],
+        files=["FilesPlugin"],
+        http=["HttpPlugin"],
         lunar=["LunarPlugin"],
         math=["MathPlugin"],
+        mcp=["McpPlugin", "mcp_plugin", "mcp_server"],
+        openapi=["ApiKey", "Basic", "Bearer", "openapi_plugin"],
+        summary=["ConversationSummaryPlugin"],
         text=["TextPlugin"],
         time=["TimePlugin"],
+        wait=["WaitPlugin"],
+        web=["HttpError", "HttpRequest"],
     )

@@ -1,0 +1,72 @@
+"""`kernlet mcp`."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from typing import Any, TextIO
+
+import click
+
+from kernlet import ConfigurationError, Kernel
+from kernlet.cli import options, terminal
+from kernlet.errors import import_extra
+
+
+@click.command()
+@click.argument("plugins", nargs=-1, required=True, metavar="PLUGIN...")
+@options.model_option
+def mcp(plugins: tuple[str, ...], model: str | None) -> None:
+    """Serve plugins to an MCP client, over standard input and output.
+
+    PLUGIN is anything that --plugin takes. A function that needs approval is refused.
+    """
+    import_extra("mcp", "mcp")
+    incoming, outgoing = _take_standard_streams()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _leave)
+    kernel = options.kernel_with(plugins)
+    kernel.approver = None  # there is no terminal to ask at
+    try:
+        options.add_model(kernel, model)
+    except ConfigurationError as error:
+        if model:
+            raise
+        terminal.note(f"Prompts cannot be called as tools. {error}", "yellow")
+    if not logging.getLogger().handlers:  # the client is not told why a function failed
+        logging.getLogger("kernlet").addHandler(logging.StreamHandler())
+    asyncio.run(_serve(kernel, incoming, outgoing))
+
+
+def _take_standard_streams() -> tuple[TextIO, TextIO]:
+    """Keep them for the protocol. Anything else now reads nothing, and prints to standard error.
+
+    The SDK does so only while it serves, but a plugin may also print as it loads and at exit.
+    """
+    incoming = os.fdopen(os.dup(0), encoding="utf-8", errors="replace", closefd=False)
+    outgoing = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n", closefd=False)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return incoming, outgoing
+
+
+def _leave(number: int, _: Any) -> None:
+    """An orderly exit would wait for the thread that is blocked reading the client."""
+    from kernlet.plugins.mcp.connection import close_all
+
+    close_all()
+    os._exit(128 + number)
+
+
+async def _serve(kernel: Kernel, incoming: TextIO, outgoing: TextIO) -> None:
+    import anyio
+    from mcp.server.stdio import stdio_server
+
+    from kernlet.plugins import mcp_server
+
+    server = mcp_server(kernel)
+    async with stdio_server(anyio.wrap_file(incoming), anyio.wrap_file(outgoing)) as (read, write):
+        await server.run(read, write, server.create_initialization_options())

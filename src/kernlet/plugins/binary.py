@@ -1,0 +1,16 @@
+"""Results that are not text."""
+
+
+class Binary(bytes):
+    """Bytes with their media type. Code gets them all, and a model only a note of what they are."""
+
+    media_type: str
+
+    def __new__(cls, data: bytes, media_type: str = "application/octet-stream") -> "Binary":
+        self = super().__new__(cls, data)
+        self.media_type = media_type
+        return self
+
+    @staticmethod
+    def __kernlet_format__(value: "Binary") -> str:
+        return f"[{value.media_type}, {len(value)} bytes]"

@@ -1,0 +1,71 @@
+"""What plugins that reach outside share: the approval option, and the hiding of secrets."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, Literal
+from urllib.parse import quote, quote_plus
+
+from kernlet.contents.values import to_plain, to_text
+from kernlet.errors import ConfigurationError
+
+Approval = bool | Literal["writes"]
+
+HIDDEN = "[hidden]"
+# A shorter text, such as "en" or "100", also occurs by chance, and hiding it would garble results.
+_DISTINCTIVE = 8
+
+
+def needs_approval(approval: Approval, *, writes: bool) -> bool:
+    if approval not in (True, False, "writes"):
+        raise ConfigurationError(f"approval is True, False or 'writes', not {approval!r}.")
+    return writes if approval == "writes" else bool(approval)
+
+
+class Secrets:
+    """Takes what a server echoes out of its replies, also where it is escaped for a URL or JSON.
+
+    Args:
+        credentials: Always hidden, though a short one only where it stands as a word.
+        values: Plain data, whose strings and numbers are hidden unless they are short.
+    """
+
+    def __init__(self, credentials: Iterable[str] = (), values: Iterable[Any] = ()) -> None:
+        texts = {text for text in _leaves(to_plain(list(values))) if len(text) >= _DISTINCTIVE}
+        texts.update(filter(None, credentials))
+        # A server may echo the token of "Bearer TOKEN" alone.
+        texts.update([re.sub(r"(?i)^(bearer|basic|token) +(?=\S)", "", text) for text in texts])
+        forms = sorted({form for text in texts for form in _forms(text)}, key=len, reverse=True)
+        self._pattern = "|".join(
+            re.escape(form) if len(form) >= _DISTINCTIVE else rf"(?<!\w){re.escape(form)}(?!\w)"
+            for form in forms
+        )
+
+    def hide(self, value: Any) -> Any:
+        """A copy of text, bytes or plain data without the secrets."""
+        if not self._pattern or value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, str):
+            return re.sub(self._pattern, HIDDEN, value)
+        if isinstance(value, bytes):
+            return re.sub(self._pattern.encode(errors="replace"), HIDDEN.encode(), value)
+        if isinstance(value, list):
+            return [self.hide(item) for item in value]
+        if isinstance(value, dict):
+            return {self.hide(key): self.hide(item) for key, item in value.items()}
+        return HIDDEN if re.fullmatch(self._pattern, str(value)) else value
+
+
+def _leaves(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [to_text(value)]
+
+
+def _forms(text: str) -> set[str]:
+    data, escaped = text.encode(errors="replace"), json.dumps(text)[1:-1]
+    in_urls = {quote(data, safe=""), quote(data), quote_plus(data)}
+    lowered = {re.sub("%..", lambda code: code[0].lower(), form) for form in in_urls}
+    return {text, escaped, escaped.replace("/", "\\/"), *in_urls, *lowered}

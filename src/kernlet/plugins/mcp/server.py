@@ -1,0 +1,131 @@
+"""`mcp_server`: a kernel's functions for MCP clients."""
+
+import base64
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server
+
+from kernlet import FunctionCall, Kernel, KernelArguments, KernelFunction
+from kernlet.connectors.names import wire_name
+from kernlet.contents import Image, Message
+from kernlet.errors import (
+    ApprovalRequired,
+    ArgumentError,
+    ConfigurationError,
+    FunctionError,
+    RunStopped,
+)
+from kernlet.plugins.binary import Binary
+from kernlet.prompts.function import PromptFunction
+
+logger = logging.getLogger("kernlet")
+
+
+def mcp_server(kernel: Kernel, name: str = "kernlet") -> Server[Any]:
+    """The SDK's server for the functions that a kernel has now.
+
+    Each is a tool, called under the same rules as by a model. A prompt is also an MCP prompt.
+    """
+    functions: dict[str, KernelFunction] = {}
+    for qualified, function in kernel.plugins.functions.items():
+        if functions.setdefault(wire_name(qualified), function) is not function:
+            raise ConfigurationError(f"Two functions would be the tool '{wire_name(qualified)}'.")
+    prompts = {key: f for key, f in functions.items() if isinstance(f, PromptFunction)}
+    tools = [_tool(key, function) for key, function in functions.items()]
+
+    async def list_tools(*_: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(_: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
+        if asked.name not in functions:
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool '{asked.name}'.")
+        return await _call(kernel, functions[asked.name], asked.arguments or {})
+
+    async def list_prompts(*_: Any) -> types.ListPromptsResult:
+        return types.ListPromptsResult(prompts=[_prompt(key, f) for key, f in prompts.items()])
+
+    async def get_prompt(_: Any, asked: types.GetPromptRequestParams) -> types.GetPromptResult:
+        if asked.name not in prompts:
+            raise MCPError(types.INVALID_PARAMS, f"There is no prompt '{asked.name}'.")
+        return await _render(kernel, prompts[asked.name], asked.arguments or {})
+
+    return Server(
+        name,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        on_list_prompts=list_prompts,
+        on_get_prompt=get_prompt,
+    )
+
+
+def _tool(name: str, function: KernelFunction) -> types.Tool:
+    return types.Tool(
+        name=name,
+        description=function.description,
+        input_schema=function.signature.schema,
+        annotations=types.ToolAnnotations(idempotent_hint=True) if function.idempotent else None,
+    )
+
+
+def _prompt(name: str, function: PromptFunction) -> types.Prompt:
+    arguments = [
+        types.PromptArgument(name=p.name, description=p.description or None, required=p.required)
+        for p in function.signature.parameters
+    ]
+    return types.Prompt(name=name, description=function.description, arguments=arguments)
+
+
+async def _call(
+    kernel: Kernel, function: KernelFunction, arguments: dict[str, Any]
+) -> types.CallToolResult:
+    try:
+        result = await FunctionCall(function.qualified_name, arguments).invoke(kernel)
+    except Exception as error:
+        return types.CallToolResult(content=[types.TextContent(text=_told(error))], is_error=True)
+    content: types.ContentBlock = types.TextContent(text=result.text)
+    if isinstance(result.value, Binary) and result.value.media_type.startswith("image/"):
+        data = base64.b64encode(result.value).decode()
+        content = types.ImageContent(data=data, mime_type=result.value.media_type)
+    return types.CallToolResult(content=[content], is_error=result.error is not None)
+
+
+async def _render(
+    kernel: Kernel, function: PromptFunction, given: Mapping[str, str]
+) -> types.GetPromptResult:
+    signature = function.signature
+    try:
+        values = signature.bind(given, function.qualified_name, from_model=True)
+    except ArgumentError as error:
+        raise MCPError(types.INVALID_PARAMS, str(error)) from None
+    defaults = {p.name: p.default for p in signature.parameters if p.default is not None}
+    try:
+        rendered = await function.template.render(kernel, KernelArguments(defaults | values))
+        messages = [_message(message) for message in rendered.messages]
+    except Exception as error:
+        raise MCPError(types.INTERNAL_ERROR, _told(error)) from None
+    return types.GetPromptResult(description=function.description, messages=messages)
+
+
+def _message(message: Message) -> types.PromptMessage:
+    """MCP has no system role, so that becomes the user's."""
+    if any(isinstance(part, Image) for part in message.parts):
+        raise FunctionError("A prompt with an image can be called only as a tool.")
+    content = types.TextContent(text=message.text)
+    return types.PromptMessage(
+        role="assistant" if message.role == "assistant" else "user", content=content
+    )
+
+
+def _told(error: Exception) -> str:
+    """What a client may know of an error."""
+    if isinstance(error, ApprovalRequired):
+        return (
+            f"Error: {error.call.name} needs approval, which nobody can give here. It did not run."
+        )
+    if isinstance(error, FunctionError):
+        return f"Error: {error}"
+    logger.error("A request of an MCP client failed", exc_info=error)
+    return "Error: the run was stopped." if isinstance(error, RunStopped) else "Error: it failed."

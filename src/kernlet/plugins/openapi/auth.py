@@ -1,0 +1,108 @@
+"""Credentials, and how each is put on a request."""
+
+import base64
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from kernlet.errors import ConfigurationError
+from kernlet.plugins.web import HttpRequest, fits_header
+from kernlet.runtime.threads import in_thread
+
+Json = dict[str, Any]
+
+
+class ApiKey:
+    """A key, in the one header, query parameter or cookie that is named."""
+
+    def __init__(
+        self,
+        key: str,
+        *,
+        header: str | None = None,
+        query: str | None = None,
+        cookie: str | None = None,
+    ) -> None:
+        places = {"header": header, "query": query, "cookie": cookie}
+        named = [(place, name) for place, name in places.items() if name]
+        if len(named) != 1:
+            raise ConfigurationError("ApiKey needs one of header=, query= and cookie=.")
+        self.location, self.name = named[0]
+        self._value = _checked(key)
+        self._secrets = [self._value]
+
+    def apply(self, request: HttpRequest) -> tuple[HttpRequest, list[str]]:
+        """The request with the credential, and the texts that must not come back."""
+        if self.location == "query":
+            url = request.url
+            pair = f"{quote(self.name, safe='')}={quote(self._value, safe='')}"
+            joined = type(url)(f"{url}{'&' if url.raw_query_string else '?'}{pair}", encoded=True)
+            return dataclasses.replace(request, url=joined), self._secrets
+        if self.location == "cookie":
+            cookies = filter(None, (request.headers.get("Cookie"), f"{self.name}={self._value}"))
+            return request.with_headers({"Cookie": "; ".join(cookies)}), self._secrets
+        return request.with_headers({self.name: self._value}), self._secrets
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} in {self.location} {self.name}>"
+
+
+class Bearer(ApiKey):
+    def __init__(self, token: str) -> None:
+        super().__init__(f"Bearer {_checked(token)}", header="Authorization")
+
+
+class Basic(ApiKey):
+    def __init__(self, user: str, password: str) -> None:
+        token = base64.b64encode(f"{user}:{password}".encode()).decode()
+        super().__init__(f"Basic {token}", header="Authorization")
+        self._secrets.append(password or user)  # some APIs take a key as the user
+
+
+Headers = Mapping[str, str]
+Callback = Callable[[HttpRequest, Any], Headers | Awaitable[Headers]]
+"""Given the request and the caller's `context`, it returns the headers to add."""
+
+Auth = ApiKey | Callback
+
+
+async def authorize(
+    auth: Auth, request: HttpRequest, context: Any
+) -> tuple[HttpRequest, list[str]]:
+    """`ApiKey.apply`, for a callback too. A synchronous one runs in a thread."""
+    if isinstance(auth, ApiKey):
+        return auth.apply(request)
+    answer = await in_thread(auth, request, context)
+    headers = checked_headers(await answer if inspect.isawaitable(answer) else answer)
+    return request.with_headers(headers), list(headers.values())
+
+
+def checked_headers(headers: Headers) -> dict[str, str]:
+    if not isinstance(headers, Mapping) or not all(
+        isinstance(text, str) and fits_header(text) for pair in headers.items() for text in pair
+    ):
+        raise ConfigurationError("Headers must be a mapping of names to printable ASCII text.")
+    return dict(headers)
+
+
+def place_secret(secret: str, schemes: Iterable[Json]) -> ApiKey:
+    """A secret, where the first of these security schemes wants it. By default it is a token."""
+    for scheme in schemes:
+        kind, location, name = scheme.get("type"), scheme.get("in"), scheme.get("name")
+        if kind == "apiKey" and location in ("header", "query", "cookie") and name:
+            return ApiKey(secret, **{location: str(name)})
+        if kind == "basic" or str(scheme.get("scheme")).lower() == "basic":
+            user, colon, password = secret.strip().partition(":")
+            encoded = f"Basic {_checked(secret)}" if not colon else None
+            return ApiKey(encoded, header="Authorization") if encoded else Basic(user, password)
+        if kind in ("http", "oauth2", "openIdConnect"):
+            break
+    return Bearer(secret)
+
+
+def _checked(secret: str) -> str:
+    if not isinstance(secret, str) or not secret.strip() or not fits_header(secret.strip()):
+        raise ConfigurationError("A credential is empty, or is not printable ASCII text.")
+    return secret.strip()

@@ -1,0 +1,122 @@
+"""One operation as a function: it builds the request, sends it, and reads the answer."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from yarl import URL
+
+from kernlet.contents import FunctionResult
+from kernlet.errors import ConfigurationError, FunctionError
+from kernlet.filters import Invocation
+from kernlet.functions import KernelFunction
+from kernlet.functions.types import ValueType
+from kernlet.plugins import web
+from kernlet.plugins.guards import Approval, Secrets, needs_approval
+from kernlet.plugins.openapi import bodies, styles
+from kernlet.plugins.openapi.arguments import Arguments
+from kernlet.plugins.openapi.auth import Auth, authorize
+from kernlet.plugins.openapi.operations import PLACEHOLDER, Input
+
+_literal = functools.partial(quote, safe="/%:@!$&'()*+,;=")
+
+
+@dataclass(frozen=True, repr=False)
+class Route:
+    """Where an operation's requests go, and with what. `base` is `None` if nothing says where."""
+
+    base: URL | None
+    auth: Auth | None
+    headers: Mapping[str, str]
+    limits: web.Limits
+
+
+class OperationFunction(KernelFunction):
+    def __init__(
+        self, arguments: Arguments, output: ValueType, route: Route, approval: Approval
+    ) -> None:
+        operation = arguments.operation
+        super().__init__(
+            operation.name,
+            operation.description,
+            arguments.signature,
+            approval=needs_approval(approval, writes=operation.method not in web.READING),
+            idempotent=operation.method in web.IDEMPOTENT,
+        )
+        self._operation, self._arguments = operation, arguments
+        self._output, self._route = output, route
+
+    @property
+    def output_schema(self) -> dict[str, Any]:
+        return self._output.schema
+
+    async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
+        route, base = self._route, self._route.base
+        if base is None:
+            raise ConfigurationError(
+                f"The document names no server for {self.name}. Give base_url."
+            )
+        try:
+            request = self._request(base, self._arguments.place(values))
+        except UnicodeError:
+            raise FunctionError("An argument holds text that is not valid Unicode.") from None
+        credentials: list[str] = []
+        if route.auth:
+            request, credentials = await authorize(route.auth, request, step.context)
+        private = [*self._arguments.fixed.values(), *route.headers.values(), *base.query.values()]
+        response = await web.exchange(
+            request,
+            route.limits,
+            lambda url: not (credentials or private) and web.same_origin(url, base),
+        )
+        value = response.value(Secrets(credentials, private))
+        return FunctionResult(value, metadata={"status": response.status})
+
+    def _request(self, base: URL, placed: list[tuple[Input, Any]]) -> web.HttpRequest:
+        operation, arguments = self._operation, self._arguments
+
+        def at(location: str) -> list[tuple[Input, Any]]:
+            return [
+                (i, value) for i, value in placed if i.location == location and value is not None
+            ]
+
+        template, _, own_query = operation.path.partition("#")[0].partition("?")
+        filled = {input.name: styles.in_path(input, value) for input, value in at("path")}
+        path = "/".join(_segment(each, filled) for each in template.removeprefix("/").split("/"))
+        spread = bodies.spread(at("query"), [*arguments.reserved("query"), *base.query])
+        query = "&".join(filter(None, (base.raw_query_string, _fill(own_query, filled), *spread)))
+        # Built from parts and taken as it is, so that nothing can alter the host or be decoded.
+        url = URL.build(
+            scheme=base.scheme,
+            authority=base.raw_authority,
+            path=f"{base.raw_path.rstrip('/')}/{path}",
+            query_string=query,
+            encoded=True,
+        )
+        headers = {input.name: styles.in_header(input, value) for input, value in at("header")}
+        cookies = bodies.spread(at("cookie"), arguments.reserved("cookie"), styles.escape_cookie)
+        if cookie := "; ".join(cookies):
+            headers["Cookie"] = cookie
+        data = None
+        for input, value in placed:
+            if operation.body and input.location == "whole":
+                encoded = bodies.encode(operation.body, value, arguments.files, arguments.fixed)
+                headers["Content-Type"], data = encoded
+        accept = {"Accept": operation.accept} if operation.accept else {}
+        request = web.HttpRequest(operation.method, url, accept, data)
+        return request.with_headers(headers).with_headers(self._route.headers)
+
+
+def _fill(template: str, values: Mapping[str, str]) -> str:
+    pieces = PLACEHOLDER.split(template)
+    return "".join(values.get(p, "") if i % 2 else _literal(p) for i, p in enumerate(pieces))
+
+
+def _segment(template: str, values: Mapping[str, str]) -> str:
+    """Servers read `%2E%2E` as `..` too, so such a value cannot be sent at all."""
+    segment, names = _fill(template, values), PLACEHOLDER.findall(template)
+    if names and (segment in (".", "..") or not all(map(values.get, names))):
+        raise FunctionError(f"'{names[0]}' is part of a path, so it cannot be empty, '.' or '..'.")
+    return segment

@@ -1,0 +1,148 @@
+"""`openapi_plugin`: from a source to a plugin."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from yarl import URL
+
+from kernlet.errors import ConfigurationError, DocumentError, NotFoundError, report, suggest
+from kernlet.functions import KernelPlugin
+from kernlet.plugins import web
+from kernlet.plugins.guards import Approval
+from kernlet.plugins.openapi.arguments import Arguments
+from kernlet.plugins.openapi.auth import ApiKey, Auth, checked_headers, place_secret
+from kernlet.plugins.openapi.function import OperationFunction, Route
+from kernlet.plugins.openapi.loading import Document, Loader, Source
+from kernlet.plugins.openapi.manifest import locate_api, read_manifest
+from kernlet.plugins.openapi.operations import METHODS, Entry, find_operations, read_operation
+from kernlet.plugins.openapi.reading import part, text
+from kernlet.plugins.openapi.servers import choose_server, variable_names
+from kernlet.plugins.schemas import Schemas
+from kernlet.plugins.selection import Names, check_fixed, chosen, matching
+
+
+async def openapi_plugin(
+    source: Source,
+    name: str | None = None,
+    *,
+    base_url: str | None = None,
+    auth: Auth | str | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    headers: Mapping[str, str] | None = None,
+    operations: Names | None = None,
+    tags: Names | None = None,
+    methods: Names | None = None,
+    exclude: Names = (),
+    approval: Approval = False,
+    server_variables: Mapping[str, str] | None = None,
+    document: Source | None = None,
+    timeout: float = web.Limits.timeout,
+    max_response_bytes: int = web.Limits.max_response_bytes,
+    max_retries: int = web.Limits.max_retries,
+) -> KernelPlugin:
+    """A plugin with a function for each operation of a REST API.
+
+    Args:
+        source: The path, URL or dict of an OpenAPI or Swagger document, or of an `ai-plugin.json`.
+        base_url: Replaces the document's servers, with their paths.
+        auth: `ApiKey`, `Bearer`, `Basic`, a callback, or a secret to put where the document says.
+        fixed: Values for the parameters and body fields of these names, which the model never sees.
+        headers: Sent with every call, and hidden like `fixed`.
+        operations: Names or `*` patterns. An operation must also fit `tags` and `methods`.
+        approval: `"writes"` guards each operation that may change something, and `True` all.
+        document: For a manifest, the OpenAPI document to read in place of the one that it names.
+        max_retries: For idempotent requests only.
+    """
+    limits = web.Limits(timeout, max_response_bytes, max_retries)
+    fixed, headers, variables = (
+        dict(fixed or {}),
+        checked_headers(headers or {}),
+        server_variables or {},
+    )
+    base = None if base_url is None else web.parse_url(str(base_url))
+    if base_url is not None and base is None:
+        raise ConfigurationError("base_url must be an http(s) URL, without a user or password.")
+    if not (auth is None or isinstance(auth, str | ApiKey) or callable(auth)):
+        raise ConfigurationError("auth is a string, ApiKey, Bearer, Basic or a callback.")
+    loader = Loader(timeout, place_secret(auth, ()) if isinstance(auth, str) else auth, base)
+    loaded = await loader.load(source)
+    with _located(loaded):
+        if manifest := read_manifest(loaded.data):
+            loaded = await loader.load(
+                locate_api(manifest, loaded) if document is None else document
+            )
+        elif document is not None:
+            raise ConfigurationError("document goes with a manifest, and the source is not one.")
+    if manifest and manifest.scheme:
+        if isinstance(auth, str):
+            auth = place_secret(auth, [manifest.scheme])
+        elif auth is None and not headers:
+            report(f"The manifest of {manifest.name} asks for a credential, and none was given.")
+    with _located(loaded):
+        references = await loader.link(loaded)
+        entries = _select(find_operations(references), operations, tags, methods, exclude)
+        info = part(loaded.data, "info", dict)
+    inputs, outputs = Schemas(references), Schemas(references, omit="writeOnly")
+    origin = loaded.home if isinstance(loaded.home, URL) else None
+    private = bool(auth or fixed or headers)
+    functions, matched, known_variables = [], set[str](), set[str]()
+    for entry in entries:
+        with _located(loaded, f"{entry.method} {entry.path} ({entry.name}): "):
+            operation = read_operation(entry, references)
+            server = base or choose_server(operation.servers, origin, variables, private=private)
+            credential = place_secret(auth, operation.security) if isinstance(auth, str) else auth
+            arguments = Arguments(
+                operation, references, inputs, fixed, _supplied(credential, headers)
+            )
+            route = Route(server, credential, headers, limits)
+            functions.append(
+                OperationFunction(arguments, outputs.type_of(operation.output), route, approval)
+            )
+            matched |= arguments.matched
+            known_variables |= variable_names(operation.servers)
+    check_fixed(fixed, matched, (name for f in functions for name in f.signature.by_name))
+    for stray in variables.keys() - known_variables:
+        raise NotFoundError(
+            f"There is no server variable '{stray}'.{suggest(stray, known_variables)}"
+        )
+    if manifest:
+        return KernelPlugin(name or manifest.name, functions, manifest.description)
+    title = "_".join(re.findall(r"[^\W_]+", text(info, "title"))) or "api"
+    return KernelPlugin(name or title, functions, text(info, "description"))
+
+
+def _select(
+    entries: list[Entry],
+    names: Names | None,
+    tags: Names | None,
+    methods: Names | None,
+    exclude: Names,
+) -> list[Entry]:
+    kept = chosen(dict.fromkeys(entry.name for entry in entries), names, exclude, "operation")
+    verbs = chosen(METHODS, methods, (), "method")
+    found = [entry for entry in entries if entry.name in kept and entry.method.lower() in verbs]
+    if tags is not None:
+        wanted = matching(tags, dict.fromkeys(tag for e in entries for tag in e.tags), "tag")
+        found = [entry for entry in found if not wanted.isdisjoint(entry.tags)]
+    if entries and not found:
+        raise ConfigurationError("No operation fits all of operations, tags, methods and exclude.")
+    return found
+
+
+def _supplied(auth: Auth | None, headers: Mapping[str, str]) -> set[tuple[str, str]]:
+    places = {("header", name.lower()) for name in headers}
+    return places | {(auth.location, auth.name.lower())} if isinstance(auth, ApiKey) else places
+
+
+@contextlib.contextmanager
+def _located(document: Document, place: str = "") -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise DocumentError(f"{place}It is nested too deeply.", path=document.label) from None
+    except DocumentError as error:
+        if error.path:
+            raise
+        raise DocumentError(place + error.problem, path=document.label) from None

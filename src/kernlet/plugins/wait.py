@@ -1,0 +1,24 @@
+"""Pauses, under the names of Semantic Kernel for .NET and for Python."""
+
+import asyncio
+
+from kernlet import FunctionError, kernel_function
+
+
+class WaitPlugin:
+    """Waiting."""
+
+    def __init__(self, max_seconds: float = 300) -> None:
+        self._max_seconds = max_seconds
+
+    @kernel_function
+    async def seconds(self, seconds: float) -> None:
+        """Wait for a number of seconds."""
+        if not 0 <= seconds <= self._max_seconds:
+            raise FunctionError(f"A wait is between 0 and {self._max_seconds:g} seconds.")
+        await asyncio.sleep(seconds)
+
+    @kernel_function
+    async def wait(self, input: float) -> None:
+        """Wait for a number of seconds."""
+        await self.seconds(input)
