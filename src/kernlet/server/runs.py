@@ -1,0 +1,67 @@
+"""The runs in progress: how many there may be, how long they may take, and how they end."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from kernlet.functions.runs import Run
+from kernlet.server.options import ServerOptions
+from kernlet.server.rejections import Rejection
+
+
+class Runs:
+    def __init__(self, options: ServerOptions) -> None:
+        self._options = options
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._draining = False
+        self._idle = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._deadlines)
+
+    @contextlib.asynccontextmanager
+    async def admit(self) -> AsyncIterator[None]:
+        """Hold a place for a run, or raise `Rejection`.
+
+        No client can resume a run, so nothing in the block pauses: the kernel's approver decides.
+        """
+        options = self._options
+        if self._draining:
+            raise _shutting_down()
+        if len(self) >= options.max_runs:
+            busy = Rejection(429, "too_many_runs", f"{len(self)} runs are going on, the limit.")
+            busy.headers["Retry-After"] = "1"
+            raise busy
+        deadline = asyncio.timeout(options.run_timeout)
+        try:
+            async with deadline, Run(None, None):
+                self._deadlines.add(deadline)
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            if self._draining:
+                raise _shutting_down() from None
+            late = f"The run was stopped at its limit of {options.run_timeout:g} s."
+            raise Rejection(504, "run_timeout", late) from None
+        finally:
+            self._deadlines.discard(deadline)
+            if self._draining and not self._deadlines:
+                self._idle.set()
+
+    def end_within(self, seconds: float) -> None:
+        """Admit no more, and stop those that are still going after `seconds`."""
+        self._draining = True
+        end = asyncio.get_running_loop().time() + seconds
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(min(end, deadline.when() or end))
+
+    async def drain(self) -> None:
+        self.end_within(self._options.drain_timeout)
+        if self._deadlines:
+            await self._idle.wait()
+
+
+def _shutting_down() -> Rejection:
+    return Rejection(503, "shutting_down", "The server is shutting down.")

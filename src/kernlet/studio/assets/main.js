@@ -1,0 +1,128 @@
+// Starts the page, and moves between its views. A view lives on while another is shown.
+
+import { call, takeTokenFromLink, useToken } from "./api.js";
+import { chatView } from "./chat.js";
+import { newPrompt } from "./dialogs.js";
+import { button, el, fill, isComposing, labelled, notice } from "./dom.js";
+import { functionView } from "./function.js";
+import { promptView } from "./prompt.js";
+import { sidebar } from "./sidebar.js";
+import { Store } from "./store.js";
+
+const promptKey = (path) => `prompt:${path}`;
+
+class Studio {
+  #views = new Map();
+  #entries = new Map();
+  #current = null;
+  #main = el("main");
+
+  constructor(overview) {
+    this.overview = overview;
+    this.store = new Store(overview.id);
+    this.nav = sidebar(overview.name, (key) => this.#show(key), () => this.#create());
+    document.title = `${overview.name} · Kernlet Studio`;
+    fill(document.body, this.nav.node, this.#main);
+    this.#list();
+    this.store.watch("draft", (path) => {
+      this.#views.get(promptKey(path))?.follow();
+      this.markDrafts();
+    });
+    addEventListener("keydown", (event) => this.#shortcut(event));
+    addEventListener("focus", () => this.reload());
+    const last = this.store.get("view");
+    this.#show(last === "chat" || this.#entries.has(last) ? last : [...this.#entries.keys()][0]);
+  }
+
+  async reload() {
+    // A failure shows in the view that is being used, and the old list serves meanwhile.
+    this.overview = await call("overview").catch(() => this.overview);
+    this.#list();
+  }
+
+  async openPrompt(path) {
+    await this.reload();
+    this.#show(promptKey(path));
+  }
+
+  markDrafts() {
+    this.nav.mark(this.#current, this.store.names("draft").map(promptKey));
+  }
+
+  #list() {
+    const keyed = (entry) => ({ ...entry, key: entry.path ? promptKey(entry.path) : `function:${entry.function}` });
+    const groups = this.overview.plugins.map(({ name, functions }) => ({ name, entries: functions.map(keyed) }));
+    const listed = new Set(groups.flatMap(({ entries }) => entries.map(({ path }) => path)));
+    const strays = this.store.names("draft").filter((path) => !listed.has(path));
+    if (strays.length) {
+      groups.push({ name: "No longer on disk", entries: strays.map((path) => keyed({ path, name: path })) });
+    }
+    const entries = new Map(groups.flatMap(({ entries }) => entries.map((entry) => [entry.key, entry])));
+    // Drawing again would lose a click that is under way, such as the one that focused the window.
+    if (JSON.stringify([...entries]) !== JSON.stringify([...this.#entries])) this.nav.draw(groups);
+    this.#entries = entries;
+    this.markDrafts();
+  }
+
+  #show(key) {
+    if (!this.#views.has(key)) this.#views.set(key, this.#view(key));
+    const view = this.#views.get(key);
+    this.#current = key;
+    this.store.set("view", "", key ?? null);
+    fill(this.#main, view.nodes);
+    this.markDrafts();
+    view.open?.();
+  }
+
+  #view(key) {
+    if (key === "chat") return chatView(this);
+    const entry = this.#entries.get(key);
+    if (entry) return entry.path ? promptView(this, entry.path, entry.name) : functionView(this, entry);
+    const invitation = button("Write your first prompt", () => this.#create(), "primary");
+    return { nodes: [el("div.welcome.wide", {}, el("h2", {}, "There are no prompts here yet"), invitation)] };
+  }
+
+  async #create() {
+    const path = await newPrompt(this.overview);
+    if (path) await this.openPrompt(path);
+  }
+
+  #shortcut(event) {
+    const action = { s: "save", Enter: "run" }[event.key];
+    if (!action || !(event.ctrlKey || event.metaKey) || isComposing(event)) return;
+    event.preventDefault();
+    if (!document.querySelector("dialog")) this.#views.get(this.#current)[action]?.();
+  }
+}
+
+function askForToken(problem) {
+  const token = el("input", { type: "password", required: true, autocomplete: "off", pattern: "[!-~]+" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    useToken(token.value);
+    start(true);
+  };
+  const form = el(
+    "form.welcome",
+    { onsubmit },
+    el("h2", {}, "Kernlet Studio"),
+    el("p", {}, "Open the link that the studio printed, or enter its token."),
+    labelled("Token", token),
+    problem && notice(problem),
+    el("button.primary", {}, "Open"),
+  );
+  fill(document.body, form);
+  token.focus();
+}
+
+async function start(tried) {
+  try {
+    new Studio(await call("overview"));
+  } catch (error) {
+    if (error.code !== "invalid_api_key") fill(document.body, el("div.welcome", {}, notice(error.message)));
+    else askForToken(tried && "That token is not this studio's.");
+  }
+}
+
+addEventListener("hashchange", () => takeTokenFromLink() && location.reload());
+start(takeTokenFromLink());

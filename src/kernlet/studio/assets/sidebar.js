@@ -1,0 +1,78 @@
+// The list of plugins and their functions.
+
+import { button, el, fill } from "./dom.js";
+
+const THEMES = ["auto", "light", "dark"];
+
+function themeButton() {
+  const apply = (theme) => {
+    document.documentElement.dataset.theme = theme;
+    node.textContent = `Theme: ${theme}`;
+  };
+  const next = () => {
+    const theme = THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length];
+    localStorage.setItem("kernlet.theme", theme);
+    apply(theme);
+  };
+  const node = button("", next, "quiet");
+  apply(localStorage.getItem("kernlet.theme") ?? "auto");
+  return node;
+}
+
+/** `choose` is given the key of an entry, and `create` is called for a new prompt. */
+export function sidebar(folderName, choose, create) {
+  const list = el("div.entries");
+  const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter", oninput: sift });
+  const link = (key, ...label) => el("button.entry", { value: key, onclick: () => choose(key) }, ...label);
+  const brand = el("div.heading", {}, el("h1", {}, "Kernlet Studio"), el("span.hint", {}, folderName));
+  const node = el(
+    "nav.pane",
+    { "aria-label": "Plugins" },
+    el("header", {}, el("img", { src: "/assets/icon.svg", alt: "" }), brand),
+    el("div.body", {}, filter, link("chat", "Chat"), list),
+    el("footer.row", {}, button("New prompt", create), themeButton()),
+  );
+
+  node.onkeydown = (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!step || event.isComposing) return;
+    const entries = [...node.querySelectorAll(".entry:not([hidden])")];
+    entries[entries.indexOf(event.target) + step]?.focus();
+    event.preventDefault();
+  };
+
+  function sift() {
+    const wanted = filter.value.toLowerCase();
+    for (const group of list.children) {
+      const entries = [...group.querySelectorAll(".entry")];
+      for (const entry of entries) {
+        entry.hidden = !`${group.ariaLabel}.${entry.textContent}`.toLowerCase().includes(wanted);
+      }
+      group.hidden = entries.every((entry) => entry.hidden);
+    }
+  }
+
+  /** Each group has a `name`, and `entries` with a `key`, a `name` and perhaps a `problem`. */
+  function draw(groups) {
+    const focused = list.contains(document.activeElement) && document.activeElement.value;
+    const entry = ({ key, name, path, problem }) => {
+      const icon = el("span.icon", { "aria-hidden": "true" }, path ? "¶" : "ƒ");
+      const fault = problem && el("span.fault", { title: problem, role: "img", "aria-label": problem }, "!");
+      return link(key, icon, el("span.name", {}, name), fault);
+    };
+    const group = ({ name, entries }) =>
+      el("div", { role: "group", "aria-label": name }, el("h3", {}, name), entries.map(entry));
+    fill(list, groups.map(group));
+    sift();
+    [...list.querySelectorAll(".entry")].find(({ value }) => value === focused)?.focus();
+  }
+
+  function mark(current, unsaved) {
+    for (const entry of node.querySelectorAll(".entry")) {
+      entry.setAttribute("aria-current", entry.value === current);
+      entry.classList.toggle("unsaved", unsaved.includes(entry.value));
+    }
+  }
+
+  return { node, draw, mark };
+}

@@ -1,0 +1,120 @@
+"""A prompt as it stands in the editor, which may not be as it stands on disk."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from kernlet import DocumentError, PromptTemplateConfig
+from kernlet.prompts.checks import find_problems
+from kernlet.prompts.files import CONFIG, TEMPLATE, read_prompt
+from kernlet.studio.fields import Fields, Form
+from kernlet.studio.patches import Document
+
+YAML = "prompt.yaml"
+
+Texts = dict[str, str]
+"""A prompt's files by their part: `YAML` alone, or `TEMPLATE` and `CONFIG`."""
+
+
+class Draft(msgspec.Struct, forbid_unknown_fields=True):
+    """The files as they were opened or typed, and the form, if it has been edited since.
+
+    The form is always applied to those files afresh, so an edit that is undone leaves no trace.
+    """
+
+    path: str
+    files: Texts
+    fields: Fields | None = None
+
+    def __post_init__(self) -> None:
+        if self.files.keys() not in ({YAML}, {TEMPLATE, CONFIG}):
+            raise ValueError(f"A prompt's files are {YAML}, or {TEMPLATE} and {CONFIG}")
+
+    def texts(self) -> Texts:
+        if self.fields is None:
+            return self.files
+        document = _document(self.files)
+        form = Form(document)
+        form.write(self.fields)
+        if not document.is_yaml:
+            return {TEMPLATE: self.fields.template, CONFIG: document.text}
+        if self.fields.template != form.text((), "template"):
+            document.set([form.key_of("template") or "template"], self.fields.template)
+        return {YAML: document.text}
+
+    def config(self) -> PromptTemplateConfig:
+        with _on_disk(self.texts()) as path:
+            config = read_prompt(path, lambda _: None)
+        name = PurePosixPath(self.path).name
+        return dataclasses.replace(config, name=name.rpartition(".")[0] or name or config.name)
+
+
+def _document(texts: Texts) -> Document:
+    return Document(texts[YAML], True) if YAML in texts else Document(texts[CONFIG], False)
+
+
+def read_fields(texts: Texts) -> Fields | None:
+    """`None` if the files are too broken for the form."""
+    try:
+        form = Form(_document(texts))
+        return form.read(texts[TEMPLATE] if TEMPLATE in texts else form.text((), "template"))
+    except DocumentError:
+        return None
+
+
+def renamed(texts: Texts, name: str) -> Texts:
+    """For a copy. A YAML prompt holds its own name, and two in a plugin may not share one."""
+    with contextlib.suppress(DocumentError):  # a broken file is copied as it is
+        document = _document(texts)
+        if document.is_yaml and (key := Form(document).key_of("name")):
+            document.set([key], name)
+            return {YAML: document.text}
+    return texts
+
+
+def problems_of(texts: Texts) -> list[dict[str, Any]]:
+    """What `kernlet check` would say of the files."""
+    with _on_disk(texts) as path:
+        return [placed(problem, texts) for problem in find_problems(path)]
+
+
+def placed(error: DocumentError, texts: Texts) -> dict[str, Any]:
+    """A problem with its line in its file, and in the template if that is where it is."""
+    file = Path(error.path or "").name
+    template_line = error.line if file == TEMPLATE else None
+    if file == YAML and error.line:
+        with contextlib.suppress(DocumentError):
+            template_line = _template_line(_document(texts), error.line)
+    return {
+        "message": error.problem,
+        "file": file if file in texts else None,
+        "line": error.line,
+        "template_line": template_line,
+    }
+
+
+def _template_line(document: Document, line: int) -> int | None:
+    """Only in a `|` block, or a template of one line, are the file's lines the template's."""
+    key = Form(document).key_of("template")
+    if key is None or (span := document.spans().children.get(key)) is None:
+        return None
+    first, last = (document.text.count("\n", 0, at) + 1 for at in (span.start, span.end))
+    if not first <= line <= last:
+        return None
+    if span.style == "|":
+        return line - first or None
+    return None if "\n" in str(document.data[key]).rstrip("\n") else 1
+
+
+@contextlib.contextmanager
+def _on_disk(texts: Texts) -> Iterator[Path]:
+    """The readers take paths, and a draft must be judged by the very same readers."""
+    with tempfile.TemporaryDirectory(prefix="kernlet-") as folder:
+        for name, text in texts.items():
+            Path(folder, name).write_bytes(text.encode())
+        yield Path(folder, YAML) if YAML in texts else Path(folder)

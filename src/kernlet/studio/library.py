@@ -1,0 +1,92 @@
+"""The functions that the studio knows: the folder's prompts, and the kernel's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernlet import DocumentError, Kernel, KernelError, KernelFunction, KernelPlugin
+from kernlet.prompts.files import read_prompt
+from kernlet.server.rejections import Rejection
+from kernlet.studio.folder import Folder
+
+Json = dict[str, Any]
+
+
+@dataclass
+class _Prompt:
+    path: str
+    place: Path
+    function: KernelFunction | None = None
+    problem: str | None = None
+
+    @property
+    def plugin(self) -> str:
+        return self.place.parent.name or "prompts"
+
+
+class Library:
+    """It looks at the folder each time, so a prompt is used as it was last saved, by anyone."""
+
+    def __init__(self, folder: Folder, kernel: Kernel) -> None:
+        self._folder, self._kernel = folder, kernel
+        self._loaded: dict[str, tuple[object, KernelFunction]] = {}
+
+    def kernel(self) -> Kernel:
+        """A kernel for one run."""
+        return self._scan()[0]
+
+    def listing(self) -> list[Json]:
+        plugins: dict[str, Json] = {}
+        for prompt in self._scan()[1]:
+            folder = Path(prompt.path).parent.as_posix()
+            empty = {"name": prompt.plugin, "folder": folder, "functions": []}
+            plugins.setdefault(folder, empty)["functions"].append(
+                {
+                    "name": prompt.function.name if prompt.function else prompt.place.stem,
+                    "path": prompt.path,
+                    "problem": prompt.problem,
+                }
+            )
+        own = [
+            {"name": p.name, "functions": list(map(_described, p))} for p in self._kernel.plugins
+        ]
+        return [*plugins.values(), *own]
+
+    def _scan(self) -> tuple[Kernel, list[_Prompt]]:
+        """One broken prompt is marked, and keeps no other from loading."""
+        prompts = [_Prompt(path, self._folder.root / path) for path in self._folder.prompts()]
+        plugins: dict[str, dict[str, KernelFunction]] = {}
+        for prompt in prompts:
+            try:
+                prompt.function = function = self._load(prompt)
+            except (KernelError, Rejection, OSError) as error:
+                prompt.problem = error.problem if isinstance(error, DocumentError) else str(error)
+                continue
+            if prompt.plugin in self._kernel.plugins:
+                prompt.problem = f"Others cannot call it: a loaded plugin is named {prompt.plugin}."
+            elif function.name in plugins.setdefault(prompt.plugin, {}):
+                prompt.problem = f"Others cannot call it: another prompt is named {function.name}."
+            else:
+                plugins[prompt.plugin][function.name] = function
+        kernel = self._kernel.copy()
+        for name, functions in plugins.items():
+            kernel.add_plugin(KernelPlugin(name, functions.values()))
+        return kernel, prompts
+
+    def _load(self, prompt: _Prompt) -> KernelFunction:
+        stats = [f.stat() for f in self._folder.files(prompt.path).values() if f.exists()]
+        stamp = [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
+        known = self._loaded.get(prompt.path)
+        if known is None or known[0] != stamp:
+            config = read_prompt(prompt.place, lambda _: None)
+            known = self._loaded[prompt.path] = stamp, KernelFunction.from_prompt(config)
+        return known[1]
+
+
+def _described(function: KernelFunction) -> Json:
+    return {
+        "name": function.name,
+        "function": function.qualified_name,
+        "description": function.description,
+        "schema": function.signature.schema,
+    }

@@ -1,0 +1,206 @@
+"""Changes one value of a JSON or YAML document, and leaves the rest of its text as it is.
+
+A library that writes the whole document again changes indentation and folds lines that nobody
+edited. Here each change is a splice, which counts only if the result reads back as intended.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from kernlet import DocumentError
+from kernlet.documents import parse_json, parse_yaml
+from kernlet.prompts.generations import DEFAULT_KEYS
+from kernlet.studio.spans import Span, json_spans, line_end, line_start, yaml_spans
+
+Key = str | int
+Keys = Sequence[Key]
+
+_GONE = object()
+_COMMA = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/|#[^\n]*)*+(,)", re.DOTALL)
+
+
+class Document:
+    """`text` and `data` always agree. An index one past a list's end appends to it."""
+
+    def __init__(self, text: str, is_yaml: bool) -> None:
+        self.text, self.is_yaml = text, is_yaml
+        self.data = self._parse(text)
+        if not isinstance(self.data, dict):
+            raise DocumentError("The file must hold keys and values.")
+
+    def _parse(self, text: str) -> Any:
+        if not text.strip():
+            return {}
+        return parse_yaml(text, DEFAULT_KEYS) if self.is_yaml else parse_json(text)
+
+    def spans(self) -> Span:
+        try:
+            return yaml_spans(self.text) if self.is_yaml else json_spans(self.text)
+        except Exception:  # the two YAML parsers differ, as on tabs
+            raise DocumentError("The form cannot edit this file. Edit it as source.") from None
+
+    def remove(self, keys: Keys) -> None:
+        self.set(keys, _GONE)
+
+    def set(self, keys: Keys, value: Any) -> None:
+        wanted = _changed(self.data, keys, value)
+        if wanted == self.data and value is _GONE:
+            return
+        for text in self._attempts(keys, value, wanted):
+            try:
+                if self._parse(text) == wanted:
+                    self.text, self.data = text, wanted
+                    return
+            except DocumentError:
+                continue
+        name = ".".join(map(str, keys))
+        raise DocumentError(f"The form cannot change '{name}' alone. Edit the file as source.")
+
+    def _attempts(self, keys: Keys, value: Any, wanted: Any) -> Iterator[str]:
+        text = self.text
+        if not text.strip():
+            yield json.dumps(wanted, ensure_ascii=False, indent=2) + "\n"
+            return
+        chain = [self.spans()]
+        for key in keys:
+            if key not in chain[-1].children:
+                break
+            chain.append(chain[-1].children[key])
+            wanted = wanted if value is _GONE and len(chain) > len(keys) else wanted[key]
+        last, found = chain[-1], len(chain) > len(keys)
+        if found and value is _GONE:
+            parent = chain[-2]
+            if parent.style:
+                yield _without_bracketed(text, parent, last)
+            elif len(parent.children) > 1:
+                yield _without_block(text, last)
+            else:  # nothing at all would read as null
+                yield from _replaced_block(text, parent, wanted)
+        elif not found and (last.children or last.style in ("{", "[")):
+            key = keys[len(chain) - 1]
+            if last.style:
+                yield _with_bracketed(text, last, key, wanted[key])
+            else:
+                yield from _with_block(text, last, key, wanted[key])
+        elif len(chain) > 1 and not chain[-2].style:
+            yield from _replaced_block(text, last, wanted)
+        else:
+            yield text[: last.start] + _json(wanted) + text[last.end :]
+
+
+def _changed(data: Any, keys: Keys, value: Any) -> Any:
+    """A copy with the change, in which what YAML aliases share is left alone."""
+    if not keys:
+        return value
+    key, rest = keys[0], keys[1:]
+    if isinstance(key, int):
+        items = list(data or ())
+        new = _changed(items[key] if key < len(items) else None, rest, value)
+        items[key : key + 1] = [] if new is _GONE else [new]
+        return items
+    entries = dict(data or {})
+    entries[key] = _changed(entries.get(key), rest, value)
+    return {name: entry for name, entry in entries.items() if entry is not _GONE}
+
+
+def _json(value: Any, indent: int | None = None) -> str:
+    written = json.dumps(value, ensure_ascii=False, indent=indent)
+    # YAML reads these as line ends, or refuses them.
+    unsafe = "[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
+    return re.sub(unsafe, lambda found: f"\\u{ord(found[0]):04x}", written)
+
+
+def _with_bracketed(text: str, parent: Span, key: Key, value: Any) -> str:
+    label = "" if isinstance(key, int) else f"{_json(key)}: "
+    if not parent.children:
+        return text[: parent.start + 1] + label + _json(value) + text[parent.start + 1 :]
+    last = max(parent.children.values(), key=lambda child: child.start)
+    margin = text[line_start(text, last.entry) : last.entry]
+    comma = _COMMA.match(text, last.end)
+    end = line_end(text, comma.end() if comma else last.end)
+    if margin.strip() or end >= parent.end:
+        return f"{text[: last.end]}, {label}{_json(value)}{text[last.end :]}"
+    entry = f"\n{label}{_json(value, 2)}".replace("\n", "\n" + margin)
+    before, after = ("", ",") if comma else (",", "")
+    return text[: last.end] + before + text[last.end : end] + entry + after + text[end:]
+
+
+def _without_bracketed(text: str, parent: Span, child: Span) -> str:
+    if comma := _COMMA.match(text, child.end):
+        return _cut(text, child.entry, comma.end())
+    text = _cut(text, child.entry, child.end)
+    earlier = [other.end for other in parent.children.values() if other.end <= child.entry]
+    if earlier and (comma := _COMMA.match(text, max(earlier))):
+        return text[: comma.start(1)] + text[comma.end() :]
+    return text
+
+
+def _cut(text: str, start: int, end: int) -> str:
+    """Without a stretch, and without its line if nothing else is on it."""
+    first, last = line_start(text, start), line_end(text, end)
+    if (text[first:start] + text[end:last]).strip():
+        return text[:start] + text[end:].lstrip(" ")
+    return text[:first] + text[last + 1 :]
+
+
+def _without_block(text: str, child: Span) -> str:
+    end = line_end(text, child.end)
+    if text[line_start(text, child.entry) : child.entry].strip():  # the first key after a dash
+        return text[: child.entry] + text[end:].lstrip()
+    return _cut(text, child.entry, end)
+
+
+def _with_block(text: str, parent: Span, key: Key, value: Any) -> Iterator[str]:
+    first = next(iter(parent.children.values()))
+    margin = " " * (first.entry - line_start(text, first.entry))
+    end = line_end(text, parent.end)
+    for scalar in (_natural, _quoted):
+        entry = _block([value] if isinstance(key, int) else {key: value}, margin, scalar)
+        yield text[:end] + entry + (text[end:] or "\n")
+
+
+def _replaced_block(text: str, old: Span, value: Any) -> Iterator[str]:
+    margin = " " * (old.entry - line_start(text, old.entry) + 2)
+    end = line_end(text, old.end)
+    comment = text[old.end : end]
+    if old.style in ("|", ">"):
+        header, _, body = text[old.start : old.end].partition("\n")
+        comment = re.sub(r"^\S*", "", header)
+        if not re.match(r"\S*\d", header) and (used := re.search(r"(?m)^ +(?=\S)", body)):
+            margin = margin if str(value).lstrip("\n").startswith(" ") else used[0]
+    for scalar in (_natural, _quoted):
+        head, newline, rest = _block(value, margin, scalar).partition("\n")
+        after = text[end:] or newline
+        if head.endswith("+"):  # such a block takes in the blank lines after it
+            after = "\n" + after.lstrip("\n")
+        yield f"{text[: old.colon]}:{head}{comment}{newline}{rest}{after}"
+
+
+def _block(value: Any, margin: str, scalar: Callable[[Any, str], str]) -> str:
+    """The YAML that follows a colon, with any further lines at `margin`."""
+    inner = margin + "  "
+    if value and isinstance(value, dict):
+        return "".join(f"\n{margin}{k}:{_block(v, inner, scalar)}" for k, v in value.items())
+    if value and isinstance(value, list):
+        return "".join(f"\n{margin}- {_block(item, inner, scalar).lstrip()}" for item in value)
+    return " " + scalar(value, margin)
+
+
+def _quoted(value: Any, margin: str) -> str:
+    return _json(value)
+
+
+def _natural(value: Any, margin: str) -> str:
+    """As a person would write it. That may not read back the same, and then quotes are used."""
+    if not isinstance(value, str) or not value.strip():
+        return _json(value)
+    if "\n" not in value:
+        # Other programs read the file as YAML 1.1, in which these are not text.
+        ambiguous = re.fullmatch(r"(?i)y|n|yes|no|on|off|[-+.\d][\w:.+-]*", value, re.ASCII)
+        return _json(value) if ambiguous else value
+    ending = "+" if value.endswith("\n\n") else "" if value.endswith("\n") else "-"
+    depth = "2" if value.lstrip("\n").startswith(" ") else ""
+    lines = value.removesuffix("\n").split("\n")
+    return f"|{depth}{ending}" + "".join(f"\n{margin}{line}" if line else "\n" for line in lines)

@@ -1,0 +1,147 @@
+"""Tells the page of each step of a run, and asks it for approval."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from kernlet import (
+    ArgumentError,
+    AuthenticationError,
+    Decision,
+    DocumentError,
+    FunctionCall,
+    Kernel,
+    KernelError,
+    KernelFunction,
+    Message,
+    Stream,
+)
+from kernlet.connectors.failures import scrub
+from kernlet.contents import to_text
+from kernlet.contents.values import to_plain
+from kernlet.filters import Invocation, ModelCall, ModelRequest, Next
+from kernlet.server.events import Events
+from kernlet.server.rejections import Rejection
+
+Json = dict[str, Any]
+Approvals = dict[str, asyncio.Future[Decision]]
+
+MAX_SHOWN = 20_000
+
+
+def explain(error: Exception) -> str:
+    """The author owns the code, and may read its errors. A provider quotes part of a bad key."""
+    if isinstance(error, AuthenticationError) and error.status:
+        return str(Rejection.of(error))
+    if isinstance(error, DocumentError):
+        return error.problem
+    own = isinstance(error, KernelError | Rejection)
+    return str(error) if own else f"{type(error).__name__}: {error}"
+
+
+class Timeline:
+    """Adds its filters and its approver to a kernel that is made for one run."""
+
+    def __init__(self, kernel: Kernel, events: Events, approvals: Approvals) -> None:
+        self._events, self._approvals = events, approvals
+        self._ids = itertools.count()
+        self._prompt: KernelFunction | None = None
+        named = ("KEY", "TOKEN", "SECRET", "PASSWORD")
+        self._secrets = [v for k, v in os.environ.items() if k.endswith(named) and len(v) >= 12]
+        kernel.approver = self._approve
+        for filter in (self._request, self._model_call, self._invocation):
+            kernel.add_filter(filter)
+
+    async def follow(self, stream: Stream[Any], prompt: KernelFunction | None = None) -> None:
+        """Read a run to its end. `prompt` is the run itself, and so is not one of its steps."""
+        self._prompt, began = prompt, time.perf_counter()
+        try:
+            async with stream:
+                async for chunk in stream:
+                    if chunk.text:
+                        await self._send("text", text=chunk.text, round=chunk.round)
+                    elif chunk.reasoning:
+                        await self._send("reasoning", text=chunk.reasoning)
+        except Exception as error:
+            raise Rejection(422, "run_failed", scrub(explain(error), self._secrets)) from error
+        result = stream.result
+        seconds = time.perf_counter() - began
+        await self._send("done", ending=result.finish_reason, usage=result.usage, seconds=seconds)
+
+    async def _send(self, type: str, **fields: Any) -> None:
+        await self._events.send({"type": type} | self._scrubbed(to_plain(fields)))
+
+    def _scrubbed(self, value: Any) -> Any:
+        """A function may return or raise anything that it can read, keys too."""
+        if isinstance(value, dict):
+            return {key: self._scrubbed(item) for key, item in value.items()}
+        return scrub(value, self._secrets) if isinstance(value, str) else value
+
+    def _shown(self, value: Any) -> str:
+        try:
+            text = scrub(to_text(value), self._secrets)
+        except ArgumentError:
+            return f"({type(value).__name__})"
+        more = len(text) - MAX_SHOWN
+        return text if more <= 0 else f"{text[:MAX_SHOWN]}… ({more} more characters)"
+
+    @contextlib.asynccontextmanager
+    async def _step(self, kind: str, name: str, given: Any) -> AsyncIterator[Json]:
+        id, began = next(self._ids), time.perf_counter()
+        outcome: Json = {}
+        await self._send("begin", id=id, kind=kind, name=name, input=self._shown(given))
+        try:
+            yield outcome
+        except Exception as error:
+            await self._send(
+                "end", id=id, seconds=time.perf_counter() - began, error=explain(error)
+            )
+            raise
+        await self._send("end", id=id, seconds=time.perf_counter() - began, **outcome)
+
+    async def _request(self, context: ModelRequest, next: Next) -> None:
+        said = "\n\n".join(f"[{m.role}]\n{_spoken(m)}" for m in context.request.messages)
+        async with self._step("model", context.service.model_id, said) as outcome:
+            await next(context)
+            if reply := context.reply:
+                outcome.update(output=self._shown(_spoken(reply.message)), usage=reply.usage)
+
+    async def _model_call(self, context: ModelCall, next: Next) -> None:
+        call = context.call
+        async with self._step("call", call.name, call.raw_arguments or call.arguments) as outcome:
+            await next(context)
+            if (result := context.result) and result.error:
+                outcome["error"] = explain(result.error)
+            elif result:
+                outcome["output"] = self._shown(result.text)
+
+    async def _invocation(self, context: Invocation, next: Next) -> None:
+        function = context.function
+        if context.call or function is self._prompt:
+            await next(context)
+            return
+        given = {k: v for k, v in context.arguments.items() if k in function.signature.by_name}
+        async with self._step("call", function.qualified_name, given) as outcome:
+            await next(context)
+            if context.result:
+                outcome["output"] = self._shown(context.result.value)
+
+    async def _approve(self, call: FunctionCall, context: object) -> Decision:
+        id = secrets.token_urlsafe(16)
+        self._approvals[id] = asyncio.get_running_loop().create_future()
+        try:
+            # Never cut short, since these are what is being approved.
+            await self._send("approval", id=id, name=call.name, input=to_text(call.arguments))
+            return await self._approvals[id]
+        finally:
+            del self._approvals[id]
+
+
+def _spoken(message: Message) -> str:
+    calls = [f"→ {call.name} {to_text(call.arguments)}" for call in message.calls]
+    return "\n".join(filter(None, [message.text, *calls]))

@@ -1,0 +1,44 @@
+"""Turns edited text back into a file's bytes, and puts them in place whole."""
+
+import codecs
+import contextlib
+import difflib
+import os
+import secrets
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def encoded_like(original: bytes, text: str) -> bytes:
+    """`text` with the original's BOM and line ends. New lines get its commonest end."""
+    mark = codecs.BOM_UTF8 * original.startswith(codecs.BOM_UTF8)
+    old = original.removeprefix(mark).splitlines(keepends=True)
+    ends = [line[len(line.rstrip(b"\r\n")) :] for line in old]
+    counts = Counter(filter(None, ends))
+    usual = max(counts, key=counts.__getitem__, default=b"\n")
+    lines = text.encode().split(b"\n")
+    new_ends = [usual] * len(lines)
+    if len(counts) > 1:
+        matcher = difflib.SequenceMatcher(None, [line.rstrip(b"\r\n") for line in old], lines)
+        for was, now, size in matcher.get_matching_blocks():
+            new_ends[now : now + size] = [end or usual for end in ends[was : was + size]]
+    new_ends[-1] = b""
+    return mark + b"".join(line + end for line, end in zip(lines, new_ends, strict=True))
+
+
+@contextlib.contextmanager
+def staged(target: Path, data: bytes) -> Iterator[Path]:
+    """A hidden file beside `target`, with its permissions, and `data` safely on disk."""
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
