@@ -43,6 +43,8 @@ class _Wrapper(ABC):
         for method in shared:
             setattr(self, method, getattr(self, f"_{method}"))
         self.model_id = self._services[0].model_id
+        first, *rest = [getattr(service, "vendor", None) for service in self._services]
+        self.vendor = first if all(vendor == first for vendor in rest) else None
 
     @abstractmethod
     async def _send(self, request: Request, emit: Emit | None = None) -> Any: ...

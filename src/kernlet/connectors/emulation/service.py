@@ -43,6 +43,7 @@ class EmulatedFunctionCalling:
                 "Use method='manual'."
             )
         self._service, self._method = service, method
+        self.vendor = getattr(service, "vendor", None)
         self._report = Reporter(service.model_id)
         self._manual = Manual(service, self._report)
 
