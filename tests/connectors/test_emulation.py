@@ -19,6 +19,8 @@ from kernlet import (
     Usage,
 )
 from kernlet.connectors import EmulatedFunctionCalling
+from kernlet.connectors.emulation.guided import Likelihood
+from kernlet.testing import ScriptedChat
 from tests.support.chats import AUTO, MANUAL, asking, outputs
 from tests.support.provider import Turn, whole
 
@@ -142,8 +144,9 @@ async def test_calls_are_read_from_a_server_that_ignores_the_schema(provider, te
     assert [(call.name, call.arguments) for call in result.calls] == [("p.add", {"a": 1, "b": 2})]
 
 
-async def test_prose_means_that_no_function_is_needed(provider):
-    provider.script("No need for that.", "Hello.")
+@pytest.mark.parametrize("finish", ["stop", "length"])
+async def test_prose_means_that_no_function_is_needed(provider, finish):
+    provider.script(Turn("No need for that.", finish=finish), "Hello.")
     assert (await emulated(provider).invoke_prompt("q", settings=AUTO)).text == "Hello."
 
 
@@ -152,6 +155,7 @@ async def test_prose_means_that_no_function_is_needed(provider):
     [
         '{"calls": [{"name": "p.add", ',
         '{"calls": 3}',
+        '{"function": "p.add", "arguments": {"a": 1, "b": 2}}',
         '{"calls": [{"arguments": {}}]}',
         '{"calls": [{"name": "p.add", "parameters": {"a": 1, "b": 2}}]}',
     ],
@@ -171,8 +175,12 @@ async def test_a_model_that_never_mends_its_reply_is_an_error(provider):
     assert len(provider.requests) == 3
 
 
-async def test_a_cut_call_never_runs(provider):
-    provider.script(Turn('{"calls": [{"name": "p.add", "arguments": {"a": 1', finish="length"))
+@pytest.mark.parametrize(
+    "text",
+    ['{"calls": [{"name": "p.add", "arguments": {"a": 1', '{"ca', "```json\n", "<think>I add"],
+)
+async def test_a_cut_call_never_runs_and_is_not_taken_for_no_call(provider, text):
+    provider.script(Turn(text, finish="length"))
     with pytest.raises(ServiceError, match="max_tokens"):
         await emulated(provider).invoke_prompt("q", settings=AUTO)
 
@@ -235,6 +243,28 @@ async def test_images_reach_the_service(provider):
     history.add(Message.of("user", "Sum these", Image.from_bytes(b"\x89PNG")))
     await emulated(provider).chat(history, AUTO)
     assert all("image_url" in json.dumps(body) for body in provider.requests)
+
+
+class Scoring(ScriptedChat):
+    """An engine to which any text but a greeting looks like a request for `reset`."""
+
+    tiny = True
+
+    async def guide(self):
+        return self
+
+    async def score(self, prompts, text):
+        fits = ["reset" in prompt and "Hello" not in text for prompt in prompts]
+        return [Likelihood([-1.0 if fit else -50.0], Usage()) for fit in fits]
+
+
+async def test_a_correction_is_not_scored_as_if_the_user_had_asked_it():
+    def reset() -> None: ...
+
+    kernel = Kernel(EmulatedFunctionCalling(Scoring("Hi", '{"a": 1}')))
+    kernel.add_plugin([reset], "p")
+    result = await kernel.invoke_prompt("Hello", settings=AUTO, output=dict[str, int])
+    assert (result.value, result.call_results) == ({"a": 1}, [])
 
 
 def test_what_cannot_work_is_refused_at_once(provider):

@@ -233,3 +233,13 @@ async def test_a_response_format_does_not_shut_out_native_tools(native):
 async def test_native_calling_is_refused_by_a_template_without_tools():
     with pytest.raises(ConfigurationError, match="takes no tools"):
         await own(LocalChat(function_calling="native")).invoke_prompt("Hi", settings=AUTO)
+
+
+async def test_control_characters_do_not_derail_the_scoring(smol):
+    def reset() -> None: ...
+
+    kernel = Kernel(smol)
+    kernel.add_plugin([reset], "p")
+    settings = {"function_call_behavior": "manual", "max_tokens": 1}
+    result = await kernel.invoke_prompt("Hello\x00 there\x7f", settings=settings)
+    assert (result.calls, result.usage.output_tokens < 40) == ([], True)

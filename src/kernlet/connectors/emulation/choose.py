@@ -35,6 +35,8 @@ _NAMED_WORD, _UNNAMED_WORD = 1.0, -0.5
 # Time grows with the number of functions times the length of the request.
 _MOST_SCORED = 40
 _LONGEST_TEXT = 240
+# A grammar with one of these may not compile, and the engine would then score a text of its own.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 async def choose(
@@ -80,7 +82,7 @@ def short_name(tool: Tool) -> str:
 
 def clip(text: str, longest: int = _LONGEST_TEXT) -> str:
     """Text on one line. If it is long, its two ends, where the question usually stands."""
-    line = " ".join(text.split())
+    line = " ".join(_CONTROL.sub(" ", text).split())
     return line if len(line) <= longest else f"{line[: longest // 2]} ... {line[-longest // 2 :]}"
 
 

@@ -102,10 +102,10 @@ def _is_faithful(sentence: str, result: str, question: str) -> bool:
 
 
 def _turns(messages: Sequence[Message]) -> list[list[Message]]:
-    """Each user message, with all that follows it."""
+    """Each message that the user wrote, with all that follows it."""
     turns: list[list[Message]] = []
     for message in messages:
-        if message.role == "user":
+        if message.begins_turn:
             turns.append([])
         if turns:
             turns[-1].append(message)

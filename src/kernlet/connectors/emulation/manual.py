@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from kernlet.connectors.base import Reporter
 from kernlet.connectors.drafts import CallDraft
-from kernlet.connectors.emulation.schemas import Json, hoist
+from kernlet.connectors.emulation.schemas import hoist
 from kernlet.connectors.emulation.transcript import add, retell
 from kernlet.contents import FunctionCall, Message, Usage, to_text
 from kernlet.contents.messages import new_call_id
+from kernlet.contents.schemas import Json
 from kernlet.errors import ServiceError
 from kernlet.services import ChatRequest, ChatService, Reply, Toolset
 
@@ -23,6 +24,8 @@ _ASK = f"Do not answer yet. Reply with only JSON that lists the calls to make no
 _MAY = 'If no function is needed, or the results above are enough, reply {"calls": []}'
 _MUST = "You must call a function."
 _ONE = "List one call at most."
+# Nothing yet, as from a model that is still reasoning, or the JSON before its first value.
+_OPENING = re.compile(r"""\s*+(`+\w*)?[\s\[{]*(["']\w*["']?\s*)?""")
 
 
 class Manual:
@@ -48,6 +51,8 @@ class Manual:
                 calls = _read(reply.message.text)
                 if required and not calls:
                     raise ValueError("it calls no function")
+                if reply.finish_reason == "length" and _OPENING.fullmatch(reply.message.text):
+                    raise ValueError("it ends before its calls begin")
             except ValueError as error:
                 if reply.finish_reason == "length":
                     problem = "it was cut off, so raise max_tokens"
@@ -115,7 +120,7 @@ def _schema(tools: Toolset, fewest: int, most: int) -> Json:
 
 def _read(text: str) -> list[FunctionCall]:
     """The calls in a reply, which may stand among prose. One that attempts none has none."""
-    attempt = re.search(r"""(\[\s*)?\{\s*["']?(calls|name|arguments)["']?\s*:""", text)
+    attempt = re.search(r"""(\[\s*)?\{\s*["']?(calls|name|function|arguments)["']?\s*:""", text)
     if attempt is None:
         return []
     try:

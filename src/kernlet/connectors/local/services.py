@@ -5,7 +5,7 @@ from typing import Literal, TypedDict, Unpack, get_args
 
 from msgspec.structs import replace
 
-from kernlet.connectors.base import Reporter
+from kernlet.connectors.base import Reporter, whole_number
 from kernlet.connectors.emulation import EmulatedFunctionCalling
 from kernlet.connectors.emulation.guided import Guide
 from kernlet.connectors.local.engine import Engine, Json
@@ -91,9 +91,8 @@ class _LocalService:
         for name, value in options.items():
             if name not in Options.__annotations__:
                 raise TypeError(f"{type(self).__name__} has no option {name}")
-            least = 0 if name == "gpu_layers" else 1
-            if type(value) is not int or not least <= value < 2**31:
-                raise ConfigurationError(f"{name} is a whole number from {least}, not {value!r}.")
+            if whole_number(name, value, least=0 if name == "gpu_layers" else 1) >= 2**31:
+                raise ConfigurationError(f"{name} is too large: {value}.")
         self.model_id = os.fspath(model)
         self._direct = _Direct(
             self.model_id, Order(locate(model), chat_template=template, **options)
