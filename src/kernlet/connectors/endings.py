@@ -1,5 +1,7 @@
 """Why a reply ended and what it cost, for all formats: gateways mix their providers' words."""
 
+import functools
+
 from kernlet.connectors.failures import Failure
 from kernlet.contents import FinishReason, Usage
 
@@ -19,6 +21,7 @@ _REASONS = {word: reason for reason, words in _WORDS.items() for word in words.s
 _PASSING = ("error", "timeout", "abort", "malformed", "insufficientsystem", "unexpectedtoolcall")
 
 
+@functools.lru_cache(maxsize=64)
 def finish_reason(said: str, detail: str | None = None) -> FinishReason:
     """What a provider's reason means. One that is not known to be an outcome raises `Failure`."""
     if reason := _REASONS.get(_letters(said.partition(":")[0])):

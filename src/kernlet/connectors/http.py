@@ -232,7 +232,8 @@ class Endpoint:
         while not content.at_eof():
             pieces.append(await (self._read_by(content, heard) if idle else content.readany()))
             self._check_size(content)
-            if not (idle := pieces[-1].isspace()):
+            idle = pieces[-1].isspace()
+            if not idle:
                 heard = time.monotonic()
         return b"".join(pieces)
 
@@ -260,7 +261,8 @@ class Endpoint:
                 raise failures.Failure(events.failure)
             if not piece:
                 return
-            if not (idle := not batch):
+            idle = not batch
+            if not idle:
                 heard = time.monotonic()
         if not content.is_eof():
             # The end of the body is usually one packet behind, and lets the connection be reused.

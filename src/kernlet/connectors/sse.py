@@ -43,16 +43,16 @@ class EventDecoder:
                 elif data:
                     events.append(bytes(data) if type(data) is bytearray else data)  # type: ignore[arg-type]
                 data = name = None
-            elif line.startswith(b"data:"):
-                value = line[6:] if line[5:6] == b" " else line[5:]
+            elif (head := line[:6]) == b"event:":
+                name = line
+            elif head == b"data: " or head.startswith(b"data:"):
+                value = line[6:] if head == b"data: " else line[5:]
                 if data is None:
                     data = value
                 else:  # a bytearray grows in place, so many lines cost no more than one long one
                     data = data if type(data) is bytearray else bytearray(data)
                     data += b"\n" + value
-            elif line.startswith(b"event:"):
-                name = line
-            elif line.startswith(b"error:"):  # older llama.cpp
+            elif head == b"error:":  # older llama.cpp
                 self.failure = line[6:]
                 break
             elif self._bare or line.startswith(b"{"):
