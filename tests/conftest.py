@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from tests.support.provider import Provider
 from tests.support.telemetry import Telemetry
+from tests.support.temporal import dev_server
 
 _PREFIXES = ("AZURE_OPENAI_", "OPENAI_", "OLLAMA_", "TEMPORAL_")
 
@@ -74,3 +75,10 @@ def cli(program):
 @pytest.fixture
 def telemetry(monkeypatch):
     return Telemetry(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    """The address of a Temporal server."""
+    with dev_server() as address:
+        yield address

@@ -25,8 +25,11 @@ def with_examples(page):
     return [pytest.param(page, id=page.name, marks=marks)] * bool(BLOCK.search(text))
 
 
+@pytest.mark.filterwarnings("ignore::kernlet.experimental.ExperimentalWarning")
 @pytest.mark.parametrize("page", [param for page in PAGES for param in with_examples(page)])
-async def test_examples_run(page, provider, monkeypatch, capsys, tmp_path):
+async def test_examples_run(page, provider, monkeypatch, capsys, tmp_path, request):
+    if "kernlet.temporal" in page.read_text("utf-8"):
+        monkeypatch.setenv("TEMPORAL_ADDRESS", request.getfixturevalue("temporal"))
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

@@ -1,0 +1,65 @@
+"""A worker: it takes any run's workflow and activities from a queue."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.worker import (
+    Interceptor,
+    Replayer,
+    UnsandboxedWorkflowRunner,
+    Worker,
+    WorkflowInterceptorClassInput,
+)
+
+from kernlet import Kernel
+from kernlet.experimental import experimental
+from kernlet.temporal.activities import HEARTBEAT_SECONDS, Activities
+from kernlet.temporal.workflow import KERNEL, RunWorkflow
+
+DEFAULT_QUEUE = "kernlet"
+DRAIN_SECONDS = 60
+
+
+class _Provide(Interceptor):
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel: Callable[[], Kernel] = lambda: kernel
+        # Temporal allows the workflow two seconds at a time, so slow first uses happen here.
+        for function in kernel.plugins.select():
+            _ = function.metadata
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[KERNEL] = self._kernel
+
+
+@experimental
+def create_worker(
+    client: Client, kernel: Kernel, *, queue: str = DEFAULT_QUEUE, concurrency: int = 100
+) -> Worker:
+    """Temporal's `Worker` for a kernel: `await worker.run()`. Each on a queue has the same kernel.
+
+    `concurrency` is the most requests and calls that it runs at once.
+    """
+    activities = Activities(kernel)
+    return Worker(
+        client,
+        task_queue=queue,
+        workflows=[RunWorkflow],
+        activities=[activities.request, activities.call, activities.invoke],
+        interceptors=[_Provide(kernel)],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        max_concurrent_activities=concurrency,
+        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        graceful_shutdown_timeout=timedelta(seconds=DRAIN_SECONDS),
+        disable_eager_activity_execution=True,  # or a run's calls would all stay on one worker
+    )
+
+
+def create_replayer(kernel: Kernel) -> Replayer:
+    """Temporal's `Replayer`, to see that a changed kernel can carry on the runs of an old one."""
+    return Replayer(
+        workflows=[RunWorkflow],
+        interceptors=[_Provide(kernel)],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+    )
