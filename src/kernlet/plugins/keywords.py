@@ -9,16 +9,19 @@ import re
 import warnings
 from typing import Any
 
+import msgspec
+
 from kernlet.contents import to_text
+from kernlet.errors import report
 
 Json = dict[str, Any]
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_NUMERIC = (*_BOUNDS, *_COUNTS)
 _KEPT: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(_BOUNDS, (int, float)),
-    **dict.fromkeys(_COUNTS, (int,)),
+    **dict.fromkeys(_NUMERIC, (int, float)),
     **dict.fromkeys(("description", "format", "pattern"), (str,)),
     **dict.fromkeys(("const", "default"), (str, int, float, bool, list, dict, type(None))),
     "uniqueItems": (bool,),
@@ -29,13 +32,15 @@ _FILE = "A file's text, or a base64 data: URL."
 
 def own_keywords(raw: Json) -> Json:
     """The keywords that hold no subschema."""
-    stated = raw.get("type")
-    listed = stated if isinstance(stated, list) else [stated]
-    kinds = [
-        kind for kind in ("null" if k is None and stated else k for k in listed) if kind in _TYPES
-    ]
+    kinds = _kinds(raw.get("type"))
     schema: Json = {"type": kinds[0] if len(kinds) == 1 else kinds} if kinds else {}
     schema |= {key: value for key, value in raw.items() if type(value) in _KEPT.get(key, ())}
+    for key in _NUMERIC:
+        if isinstance(given := raw.get(key), str):
+            try:
+                schema[key] = msgspec.json.decode(given, type=int | float)
+            except ValueError:
+                report(f"A schema's {key} is '{given}', which is no number, so it is not checked.")
     for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if raw.get(flag) is True and bound in schema:
             schema[flag] = schema.pop(bound)
@@ -80,6 +85,18 @@ def compiles(pattern: str) -> bool:
     except (re.error, Warning, OverflowError, RecursionError):
         return False
     return True
+
+
+def _kinds(stated: Any) -> list[str]:
+    """The JSON types that `type` allows. None means any."""
+    if stated is None:
+        return []
+    listed = stated if isinstance(stated, list) else [stated]
+    kinds = list(dict.fromkeys(to_text(kind).strip().lower() for kind in listed))
+    unknown = [kind for kind in kinds if kind not in _TYPES]
+    if unknown and unknown[0] not in ("any", "file"):
+        report(f"A schema has the unknown type '{unknown[0]}', so any value is accepted there.")
+    return [] if unknown else kinds
 
 
 def _is_file(raw: Json) -> bool:
