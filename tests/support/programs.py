@@ -11,7 +11,11 @@ from typing import NoReturn
 import pytest
 from filelock import FileLock
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
+# A server may have to run as another user, who cannot enter root's home.
+CACHE = Path(
+    "/var/cache" if IS_ROOT else os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+)
 HOME = Path(os.environ.get("KERNLET_TEST_PROGRAMS") or CACHE / "kernlet-programs")
 
 
@@ -21,11 +25,11 @@ def find_program(name: str, packages: Sequence[str]) -> Path | None:
     return Path(found) if found else install_program(name, packages)
 
 
-def install_program(name: str, packages: Sequence[str], home: Path = HOME) -> Path | None:
+def install_program(name: str, packages: Sequence[str]) -> Path | None:
     """The program from these conda-forge packages. `None` if micromamba is missing or fails."""
-    prefix = home / "-".join(packages)
+    prefix = HOME / "-".join(packages)
     ready = prefix / "ready"
-    home.mkdir(parents=True, exist_ok=True)
+    HOME.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
         if not ready.exists():
             if not (micromamba := shutil.which("micromamba")):

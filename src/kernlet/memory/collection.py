@@ -1,0 +1,225 @@
+"""`Memory`: one collection of texts."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernlet import ArgumentError, Kernel, ServiceError
+from kernlet.memory import keywords
+from kernlet.memory.files import chunks_of, source_of
+from kernlet.memory.indexes import Vectors
+from kernlet.memory.records import (
+    Changes,
+    Match,
+    Record,
+    Where,
+    conditions_of,
+    digest,
+    labels_of,
+    metadata_json,
+)
+from kernlet.memory.tables import SCHEMA, Row, Tables, collection_sizes
+from kernlet.runtime.threads import in_thread
+from kernlet.services import EmbeddingService
+from kernlet.storage import DEFAULT_STORE, Location, open_database
+from kernlet.storage.columns import escape, stored_name, unescape
+
+DEFAULT_COLLECTION = "default"
+CHUNK_SIZE = 800
+_TEXTS_PER_STEP = 256
+
+Progress = Callable[[int, int], object]
+"""Told how many texts have been embedded, and of how many."""
+
+
+class Memory:
+    """A collection in a store. It has nothing to close, and sees other processes' writes.
+
+    Args:
+        store: A SQLite file's path, or a `postgresql://` URL.
+        embedder: An embedding service, its model string, or a kernel that has one. The default is
+            the embedded model. A collection refuses any model but the one that it began with.
+    """
+
+    def __init__(
+        self,
+        store: Location = DEFAULT_STORE,
+        collection: str = DEFAULT_COLLECTION,
+        *,
+        embedder: EmbeddingService | Kernel | str | None = None,
+    ) -> None:
+        if not isinstance(embedder, Kernel):
+            embedder = Kernel("local-embedding:" if embedder is None else embedder)
+        self.embedder: EmbeddingService = embedder.get_service(EmbeddingService)
+        self.collection = collection
+        self._database = open_database(store)
+        self._tables = Tables(self._database, collection, self.embedder.model_id)
+
+    async def save(
+        self, text: str, id: str | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> str:
+        """Save a text, in place of any with that id. Returns its id."""
+        record = Record(text, id, {} if metadata is None else metadata)
+        return (await self.save_many([record])).ids[0]
+
+    async def save_many(
+        self,
+        records: Iterable[Record | str],
+        *,
+        replacing: Where | None = None,
+        progress: Progress | None = None,
+    ) -> Changes:
+        """Save all of the records or none. A text that its id already has is not embedded again.
+
+        Of two with one id, the later counts. Any other record that matches `replacing` is removed
+        in the same transaction.
+        """
+        if isinstance(records, str | Mapping) or not isinstance(records, Iterable):
+            raise ArgumentError(f"`save_many` takes a list, not a {type(records).__name__}.")
+        stale = None if replacing is None else conditions_of(replacing)
+        listed = list(records)
+        given = await in_thread(lambda: [_row(record) for record in listed])
+        rows = list({row.id: row for row in given}.values())
+        known = await self._database.read(SCHEMA, lambda: self._tables.known_vectors(rows))
+        new = list(dict.fromkeys(row.text for row in rows if row.text not in known))
+        for start in range(0, len(new), _TEXTS_PER_STEP):
+            texts = new[start : start + _TEXTS_PER_STEP]
+            known.update(zip(texts, await self._embed([*map(unescape, texts)]), strict=True))
+            if progress:
+                progress(start + len(texts), len(new))
+        vectors = [known[row.text] for row in rows]
+        written, removed = await self._database.write(
+            SCHEMA, lambda: self._tables.save(rows, vectors, stale)
+        )
+        return Changes([unescape(row.id) for row in given], written, len(rows) - written, removed)
+
+    async def add_file(
+        self, path: Location, *, chunk_size: int = CHUNK_SIZE, progress: Progress | None = None
+    ) -> Changes:
+        """Save a text or Markdown file in chunks, in place of those that it gave before.
+
+        A chunk has at most `chunk_size` characters, and the metadata `source` and `line`.
+        """
+        _check_count("chunk_size", chunk_size)
+        chunks = await in_thread(chunks_of, Path(path), chunk_size)
+        return await self.save_many(
+            chunks, replacing={"source": source_of(Path(path))}, progress=progress
+        )
+
+    async def get(self, id: str) -> Record | None:
+        key = stored_name(id, "An id")
+        found = await self._database.read(SCHEMA, lambda: self._tables.records("=", key, [], 1))
+        return found[0] if found else None
+
+    async def list(
+        self, *, where: Where | None = None, limit: int | None = None, after: str | None = None
+    ) -> builtins.list[Record]:
+        """Records in order of id. For the next page, pass the last id as `after`."""
+        if limit is not None:
+            _check_count("limit", limit)
+        start, conditions = stored_name(after, "An id") if after else "", conditions_of(where)
+        return await self._database.read(
+            SCHEMA, lambda: self._tables.records(">", start, conditions, limit)
+        )
+
+    async def count(self) -> int:
+        table = await self._database.read(SCHEMA, self._tables.table)
+        return table.size if table else 0
+
+    async def remove(self, *ids: str, where: Where | None = None) -> int:
+        """Remove the records that have one of the ids, match the filter, or both. Returns how many.
+
+        With neither, it removes nothing.
+        """
+        keys, conditions = [stored_name(id, "An id") for id in ids], conditions_of(where)
+        if not keys and not conditions:
+            return 0
+        return await self._database.write(SCHEMA, lambda: self._tables.remove(keys, conditions))
+
+    async def drop(self) -> None:
+        """Remove the whole collection. Its name can then be used with another model."""
+        await self._database.write(SCHEMA, self._tables.drop)
+
+    async def collections(self) -> dict[str, int]:
+        """The size of every collection in this store, by name."""
+        return await self._database.read(SCHEMA, collection_sizes)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        limit: int = 5,
+        min_score: float | None = None,
+        where: Where | None = None,
+        hybrid: bool = False,
+        exact: bool = False,
+    ) -> builtins.list[Match]:
+        """The records that are nearest in meaning, the best first. A score is a cosine.
+
+        Args:
+            hybrid: Count keywords too. A score is then the mean of the cosine and of the share of
+                the query's words that the text has, each weighted by its rarity.
+            exact: Compare every vector, where Postgres would use its approximate index.
+        """
+        _check_text("A query", query)
+        _check_count("limit", limit)
+        if min_score is not None and not (
+            isinstance(min_score, int | float) and -1 <= min_score <= 1
+        ):
+            raise ArgumentError(f"`min_score` is a number from -1 to 1, not {min_score!r}.")
+        conditions = conditions_of(where)
+        words = keywords.words_of(query, keywords.MAX_QUERY_WORDS) if hybrid else None
+        (vector,) = await self._embed([query])
+        matches = await self._database.read(
+            SCHEMA, lambda: self._tables.search(vector, words, limit, conditions, exact)
+        )
+        least = -math.inf if min_score is None else min_score
+        return [match for match in matches if match.score >= least]
+
+    async def _embed(self, texts: Sequence[str]) -> Vectors:
+        """Vectors of unit length, whose product is their cosine."""
+        given = (await self.embedder.embed(texts)).vectors
+        try:
+            vectors = np.array(given, np.float64)
+        except (TypeError, ValueError):
+            vectors = np.empty(0)
+        if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
+            raise ServiceError(
+                f"{self.embedder.model_id} did not give one vector of one length for each text."
+            )
+        if not np.isfinite(vectors).all():
+            raise ServiceError(f"{self.embedder.model_id} gave a vector that is not finite.")
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return (vectors / np.where(lengths, lengths, 1)).astype(np.float32)  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return f"Memory({self._database.label!r}, {self.collection!r})"
+
+
+def _row(record: Record | str) -> Row:
+    record = Record(record) if isinstance(record, str) else record
+    if not isinstance(record, Record):
+        raise ArgumentError(f"A record is a Record or a string, not a {type(record).__name__}.")
+    _check_text("A text" if record.id is None else f"The text of {record.id!r}", record.text)
+    metadata = metadata_json(record.metadata)
+    id = digest(record.text, dict(record.metadata)) if record.id is None else record.id
+    words, labels = keywords.words_of(record.text), labels_of(record.metadata)
+    return Row(
+        stored_name(id, "An id"), escape(record.text), metadata, " ".join(words), " ".join(labels)
+    )
+
+
+def _check_text(what: str, text: str) -> None:
+    if not isinstance(text, str) or not text.strip():
+        raise ArgumentError(f"{what} must be a string that is not blank, not {text!r:.60}.")
+
+
+def _check_count(name: str, value: int) -> None:
+    if type(value) is not int or value < 1:
+        raise ArgumentError(f"`{name}` must be a whole number above 0, not {value!r}.")

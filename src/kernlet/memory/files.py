@@ -1,0 +1,52 @@
+"""Text and Markdown files as records."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernlet.documents import read_text
+from kernlet.errors import DocumentError, import_extra
+from kernlet.memory.records import Record, digest
+
+MARKDOWN = (".md", ".markdown", ".mdx")
+TEXT = (*MARKDOWN, ".txt", ".rst")
+
+
+def source_of(path: Path) -> str:
+    """A file's name in a collection, which is the same from any working folder."""
+    return path.resolve().as_posix()
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    """A file itself, or the text files at any depth of a folder. Hidden ones are passed over."""
+    if not path.is_dir():
+        yield path
+        return
+    try:
+        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise DocumentError(f"{error.strerror}.", path=str(path)) from None
+    for entry in entries:
+        if (not entry.is_symlink()) if entry.is_dir() else entry.suffix.lower() in TEXT:
+            yield from files_under(entry)
+
+
+def chunks_of(path: Path, size: int) -> list[Record]:
+    """Cut at the largest boundary that fits: a heading, a paragraph, a sentence or a word.
+
+    An id follows from the chunk's text, so an edit elsewhere in the file does not change it.
+    """
+    splitters = import_extra("semantic_text_splitter", "memory")
+    text, source = read_text(path), source_of(path)
+    if text.startswith(("%PDF-", "{\\rtf")):  # these can be valid UTF-8, but are not prose
+        raise DocumentError("Only plain text and Markdown can be added.", path=str(path))
+    is_markdown = path.suffix.lower() in MARKDOWN
+    splitter = (splitters.MarkdownSplitter if is_markdown else splitters.TextSplitter)(size)
+    chunks, seen, line, counted = [], Counter[str](), 1, 0
+    for offset, chunk in splitter.chunk_indices(text):
+        line, counted = line + text.count("\n", counted, offset), offset
+        seen[chunk] += 1
+        if chunk.strip():
+            id = digest(source, chunk, seen[chunk])
+            chunks.append(Record(chunk, id, {"source": source, "line": line}))
+    return chunks

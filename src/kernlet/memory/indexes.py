@@ -1,0 +1,71 @@
+"""What differs between the databases: how vectors, words and labels are indexed."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernlet.memory.records import Conditions
+from kernlet.storage.database import Steps
+
+Vectors = NDArray[np.float32]
+
+
+class Table(NamedTuple):
+    """A collection's table, as one transaction sees it. No other ever has its name."""
+
+    name: str
+    model: str
+    dimensions: int
+    size: int
+    revision: int
+
+
+class Values(list[Any]):
+    """The values of a statement that is being put together."""
+
+    def bind(self, value: Any) -> str:
+        self.append(value)
+        return f"${len(self)}"
+
+
+class Index(ABC):
+    """A table has the columns `key`, `id`, `text`, `metadata`, `words`, `labels` and `vector`."""
+
+    insert_values: ClassVar[str]
+    """The VALUES of every column but `key`. Words and labels come joined by spaces."""
+    vector_column: ClassVar[str]
+
+    @abstractmethod
+    def create(self, table: Table) -> Steps[None]: ...
+
+    @abstractmethod
+    def drop(self, table: Table) -> Steps[None]: ...
+
+    @abstractmethod
+    def grown(self, table: Table, size: int) -> Steps[None]:
+        """Told after a write has brought the table to `size`."""
+
+    @abstractmethod
+    def pack(self, vector: Vectors) -> Any: ...
+
+    @abstractmethod
+    def unpack(self, stored: Any) -> Vectors: ...
+
+    @abstractmethod
+    def keys(
+        self, table: Table, values: Values, conditions: Conditions, word: str | None = None
+    ) -> str:
+        """A query for the `key` of each record that meets the conditions and has the word."""
+
+    @abstractmethod
+    def nearest(
+        self, table: Table, vector: Vectors, count: int, conditions: Conditions, exact: bool
+    ) -> Steps[list[int]]:
+        """The keys of the records that are nearest to a vector, in any order."""
+
+    def searching(self) -> AbstractContextManager[Any]:
+        """Held for a search, from before its first statement."""
+        return nullcontext()

@@ -1,0 +1,103 @@
+"""pgvector for vectors, exact while that is quick and HNSW beyond; GIN for words and labels."""
+
+from typing import Any
+
+import numpy as np
+
+from kernlet.memory.indexes import Index, Table, Values, Vectors
+from kernlet.memory.records import Conditions
+from kernlet.storage.database import Steps
+
+EXACT_UP_TO = 10_000
+_BREADTH, _MAX_BREADTH = 200, 1000  # how many candidates a walk of the graph keeps
+_MAX_FULL_DIMENSIONS, _MAX_HALF_DIMENSIONS = 2000, 4000  # what HNSW can index
+
+
+def _indexed_type(table: Table) -> str:
+    return "vector" if table.dimensions <= _MAX_FULL_DIMENSIONS else "halfvec"
+
+
+def _indexed(table: Table, vector: str) -> str:
+    half = _indexed_type(table) == "halfvec"
+    return f"({vector}::halfvec({table.dimensions}))" if half else vector
+
+
+def _has_graph(table: Table, size: int) -> bool:
+    return size > EXACT_UP_TO and table.dimensions <= _MAX_HALF_DIMENSIONS
+
+
+def _test(values: Values, conditions: Conditions) -> str:
+    return " AND ".join(f"labels && {values.bind(labels)}" for labels in conditions) or "true"
+
+
+class PostgresIndex(Index):
+    insert_values = (
+        "$1, $2, $3, array_to_tsvector(string_to_array($4, ' ')), string_to_array($5, ' '), "
+        "$6::real[]::vector"
+    )
+    vector_column = "vector::real[]"
+
+    def create(self, table: Table) -> Steps[None]:
+        yield (
+            f"""CREATE TABLE {table.name} (
+                key BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+                id TEXT COLLATE "C" NOT NULL UNIQUE, text TEXT NOT NULL, metadata TEXT NOT NULL,
+                words TSVECTOR NOT NULL, labels TEXT[] NOT NULL,
+                vector VECTOR({table.dimensions}) NOT NULL)""",
+        )
+        # In its row, a vector is read by a scan with no further look-up.
+        yield (f"ALTER TABLE {table.name} ALTER vector SET STORAGE MAIN",)
+        yield (f"CREATE INDEX ON {table.name} USING gin (words)",)
+        yield (f"CREATE INDEX ON {table.name} USING gin (labels)",)
+
+    def drop(self, table: Table) -> Steps[None]:
+        yield (f"DROP TABLE {table.name}",)
+
+    def grown(self, table: Table, size: int) -> Steps[None]:
+        """A graph is built much faster over rows that are there than a row at a time."""
+        if _has_graph(table, size) and not _has_graph(table, table.size):
+            megabytes = min(64 + size * (table.dimensions * 4 + 1000) // 2**20, 1024)
+            yield "SELECT set_config('maintenance_work_mem', $1, true)", f"{megabytes}MB"
+            # A parallel build puts the graph in shared memory, of which containers have little.
+            yield ("SET LOCAL max_parallel_maintenance_workers = 0",)
+            column = f"{_indexed(table, 'vector')} {_indexed_type(table)}_ip_ops"
+            yield (
+                f"CREATE INDEX IF NOT EXISTS {table.name}_graph ON {table.name} USING hnsw ({column})",
+            )
+            yield (f"ANALYZE {table.name}",)
+
+    def pack(self, vector: Vectors) -> Any:
+        return vector.tolist()
+
+    def unpack(self, stored: list[float]) -> Vectors:
+        return np.array(stored, np.float32)
+
+    def keys(
+        self, table: Table, values: Values, conditions: Conditions, word: str | None = None
+    ) -> str:
+        test = _test(values, conditions)
+        if word:  # it has no punctuation, so it cannot be tsquery syntax
+            test += f" AND words @@ {values.bind(word)}::text::tsquery"
+        return f"SELECT key FROM {table.name} WHERE {test}"
+
+    def nearest(
+        self, table: Table, vector: Vectors, count: int, conditions: Conditions, exact: bool
+    ) -> Steps[list[int]]:
+        values, size = Values(), table.size
+        keys = self.keys(table, values, conditions)
+        if conditions and not exact and _has_graph(table, size):
+            size = (yield f"SELECT count(*) FROM ({keys} LIMIT {EXACT_UP_TO + 1}) k", *values)[0][0]
+        query, limit = f"{values.bind(self.pack(vector))}::real[]::vector", values.bind(count)
+        if not exact and _has_graph(table, size) and count <= _MAX_BREADTH:
+            yield (
+                "SELECT set_config('hnsw.ef_search', $1, true), "
+                "set_config('hnsw.iterative_scan', 'relaxed_order', true)",
+                str(min(max(_BREADTH, 2 * count), _MAX_BREADTH)),
+            )
+            order = f"{_indexed(table, 'vector')} <#> {_indexed(table, query)}"
+            rows = yield f"{keys} ORDER BY {order} LIMIT {limit}", *values
+            if len(rows) == count:  # otherwise the walk gave up before it had found enough
+                return [row[0] for row in rows]
+        # Adding 0 keeps the planner from using the graph.
+        rows = yield f"{keys} ORDER BY (vector <#> {query}) + 0 LIMIT {limit}", *values
+        return [row[0] for row in rows]

@@ -1,0 +1,210 @@
+"""The transactions on a collection, for either database."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kernlet.errors import ConfigurationError
+from kernlet.memory import keywords
+from kernlet.memory.indexes import Index, Table, Values, Vectors
+from kernlet.memory.postgres import PostgresIndex
+from kernlet.memory.records import Conditions, Match, Record
+from kernlet.memory.sqlite import SqliteIndex
+from kernlet.storage.columns import escape, stored_name, unescape
+from kernlet.storage.database import Database, Each, Schema, Steps
+
+_MIN_CANDIDATES = 50
+
+
+def _create(database: Database) -> Iterator[str]:
+    if database.dialect == "postgres":
+        yield "CREATE EXTENSION IF NOT EXISTS vector"
+    yield f"""CREATE TABLE kernlet_collections (
+        name {database.name_type} PRIMARY KEY, table_name TEXT NOT NULL, model TEXT NOT NULL,
+        dimensions INTEGER NOT NULL, size BIGINT NOT NULL, revision BIGINT NOT NULL)"""
+
+
+SCHEMA = Schema("memory", 1, _create)
+
+
+class Row(NamedTuple):
+    """A record as its columns hold it."""
+
+    id: str
+    text: str
+    metadata: str
+    words: str
+    labels: str
+
+
+def collection_sizes() -> Steps[dict[str, int]]:
+    rows = yield ("SELECT name, size FROM kernlet_collections ORDER BY name",)
+    return {unescape(name): size for name, size in rows}
+
+
+class Tables:
+    """One collection. It comes to exist with its first record."""
+
+    def __init__(self, database: Database, name: str, model: str) -> None:
+        self._name, self._model = stored_name(name, "A collection's name"), escape(model)
+        self._among = database.among
+        self._index: Index = SqliteIndex() if database.dialect == "sqlite" else PostgresIndex()
+
+    def table(self) -> Steps[Table | None]:
+        columns = "table_name, model, dimensions, size, revision"
+        rows = yield f"SELECT {columns} FROM kernlet_collections WHERE name = $1", self._name
+        return Table(*rows[0]) if rows else None
+
+    def _table_to_change(self) -> Steps[Table | None]:
+        """The update makes other writers wait, and tells readers to look again."""
+        yield "UPDATE kernlet_collections SET revision = revision + 1 WHERE name = $1", self._name
+        return (yield from self.table())
+
+    def _resize(self, size: int) -> Steps[None]:
+        yield "UPDATE kernlet_collections SET size = $2 WHERE name = $1", self._name, size
+
+    def _check(self, table: Table, vectors: Sequence[Vectors] = ()) -> None:
+        sizes = {len(vector) for vector in vectors} - {table.dimensions}
+        if table.model != self._model or sizes:
+            raise ConfigurationError(
+                f"The collection '{self._name}' holds vectors of {table.model} "
+                f"({table.dimensions} dimensions), which cannot be compared with those of "
+                f"{self._model}{f' ({min(sizes)} dimensions)' if sizes else ''}. "
+                "Use that model, or another collection."
+            )
+
+    def _meeting(self, table: Table, values: Values, conditions: Conditions) -> str:
+        return f"key IN ({self._index.keys(table, values, conditions)})" if conditions else "1 = 1"
+
+    def known_vectors(self, rows: Sequence[Row]) -> Steps[dict[str, Vectors]]:
+        """By text, the vectors that are stored under these rows' ids."""
+        if (table := (yield from self.table())) is None:
+            return {}
+        self._check(table)
+        found = yield (
+            f"SELECT text, {self._index.vector_column} FROM {table.name} "
+            f"WHERE id {self._among('$1')}",
+            [row.id for row in rows],
+        )
+        return {text: self._index.unpack(vector) for text, vector in found}
+
+    def save(
+        self, rows: Sequence[Row], vectors: Sequence[Vectors], replacing: Conditions | None
+    ) -> Steps[tuple[int, int]]:
+        """How many records were written, and how many others were removed."""
+        name = f"kernlet_records_{secrets.token_hex(8)}"
+        if rows:
+            yield (
+                "INSERT INTO kernlet_collections VALUES ($1, $2, $3, $4, 0, 0) "
+                "ON CONFLICT (name) DO NOTHING",
+                *(self._name, name, self._model, len(vectors[0])),
+            )
+        if (table := (yield from self._table_to_change())) is None:
+            return 0, 0
+        self._check(table, vectors)
+        if table.name == name:
+            yield from self._index.create(table)
+        ids, among = [row.id for row in rows], self._among("$1")
+        found = yield f"SELECT id, text, metadata FROM {table.name} WHERE id {among}", ids
+        stored = {row[0]: tuple(row) for row in found}
+        changed = [n for n, row in enumerate(rows) if stored.get(row.id) != row[:3]]
+        replaced = [rows[n].id for n in changed if rows[n].id in stored]
+        stale = []
+        if replacing is not None:
+            values = Values()
+            test = self._meeting(table, values, replacing)
+            found = yield f"SELECT id FROM {table.name} WHERE {test}", *values
+            stale = [id for (id,) in found if id not in stored]
+        yield f"DELETE FROM {table.name} WHERE id {among}", replaced + stale
+        yield Each(
+            f"INSERT INTO {table.name} ({', '.join(Row._fields)}, vector) "
+            f"VALUES ({self._index.insert_values})",
+            ((*rows[n], self._index.pack(vectors[n])) for n in changed),
+        )
+        size = table.size + len(changed) - len(replaced) - len(stale)
+        yield from self._resize(size)
+        yield from self._index.grown(table, size)
+        return len(changed), len(stale)
+
+    def remove(self, ids: list[str], conditions: Conditions) -> Steps[int]:
+        if (table := (yield from self._table_to_change())) is None:
+            return 0
+        values = Values()
+        test = self._meeting(table, values, conditions)
+        test += f" AND id {self._among(values.bind(ids))}" if ids else ""
+        count: int = (yield f"SELECT count(*) FROM {table.name} WHERE {test}", *values)[0][0]
+        yield f"DELETE FROM {table.name} WHERE {test}", *values
+        yield from self._resize(table.size - count)
+        return count
+
+    def drop(self) -> Steps[None]:
+        if table := (yield from self._table_to_change()):
+            yield from self._index.drop(table)
+            yield "DELETE FROM kernlet_collections WHERE name = $1", self._name
+
+    def records(
+        self, comparison: str, id: str, conditions: Conditions, limit: int | None
+    ) -> Steps[list[Record]]:
+        """In order, those whose id compares so with `id`."""
+        if (table := (yield from self.table())) is None:
+            return []
+        values = Values()
+        rows = yield (
+            f"SELECT id, text, metadata FROM {table.name} WHERE id {comparison} {values.bind(id)} "
+            f"AND {self._meeting(table, values, conditions)} "
+            f"ORDER BY id LIMIT {values.bind(min(limit or table.size, table.size))}",
+            *values,
+        )
+        return [Record(unescape(text), unescape(id), json.loads(data)) for id, text, data in rows]
+
+    def search(
+        self, vector: Vectors, words: list[str] | None, limit: int, where: Conditions, exact: bool
+    ) -> Steps[list[Match]]:
+        """The best first. The databases only propose candidates, so scores never depend on them."""
+        with self._index.searching():
+            if (table := (yield from self.table())) is None:
+                return []
+            self._check(table, [vector])
+            count = min(limit if words is None else max(_MIN_CANDIDATES, 4 * limit), table.size)
+            keys = yield from self._index.nearest(table, vector, count, where, exact)
+        weights: dict[str, int] = {}
+        if words and keys:
+            weights = yield from self._weights(table, words)
+            keys += yield from self._best_covering(table, weights, count, where)
+        rows = yield (
+            f"SELECT id, text, metadata, {self._index.vector_column} FROM {table.name} "
+            f"WHERE key {self._among('$1')}",
+            keys,
+        )
+        matches = []
+        for id, text, metadata, stored in rows:
+            text = unescape(text)
+            score = min(1.0, float(self._index.unpack(stored) @ vector))
+            if words is not None:
+                score = (score + keywords.coverage(text, weights)) / 2
+            matches.append(Match(text, unescape(id), json.loads(metadata), round(score, 6)))
+        return sorted(matches, key=lambda match: (-match.score, match.id))[:limit]
+
+    def _weights(self, table: Table, words: list[str]) -> Steps[dict[str, int]]:
+        values = Values()
+        counts = [
+            f"(SELECT count(*) FROM ({self._index.keys(table, values, [], w)}) k)" for w in words
+        ]
+        (holders,) = yield f"SELECT {', '.join(counts)}", *values
+        return {w: keywords.weight(n, table.size) for w, n in zip(words, holders, strict=True)}
+
+    def _best_covering(
+        self, table: Table, weights: dict[str, int], count: int, where: Conditions
+    ) -> Steps[list[int]]:
+        values = Values()
+        hits = " UNION ALL ".join(
+            f"SELECT key, {weight} AS weight FROM ({self._index.keys(table, values, where, word)}) k"
+            for word, weight in weights.items()
+        )
+        rows = yield (
+            f"SELECT key FROM ({hits}) hits GROUP BY key "
+            f"ORDER BY sum(weight) DESC, key DESC LIMIT {values.bind(count)}",
+            *values,
+        )
+        return [row[0] for row in rows]

@@ -1,0 +1,28 @@
+"""Any Python string as text that both databases can hold."""
+
+import re
+
+from kernlet.errors import ArgumentError
+
+MAX_NAME_BYTES = 2000  # Postgres indexes no more than about 2,700
+
+# Postgres has no NUL in text, and UTF-8 no lone surrogate. U+FFFF is no character, so it escapes.
+_UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
+_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
+
+
+def escape(text: str) -> str:
+    return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
+
+
+def unescape(text: str) -> str:
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
+
+
+def stored_name(name: str, what: str) -> str:
+    """A name or an id, checked and escaped. `what` begins the error's sentence."""
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"{what} must be a string that is not empty, not {name!r:.60}.")
+    if len((stored := escape(name)).encode()) > MAX_NAME_BYTES:
+        raise ArgumentError(f"{what} may have at most {MAX_NAME_BYTES} bytes: {name[:60]!r}…")
+    return stored

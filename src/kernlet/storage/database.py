@@ -1,0 +1,122 @@
+"""The seam between what is stored and the database that stores it.
+
+A transaction is a generator that yields statements and is sent their rows. It does no I/O, so it
+is written once: SQLite runs all of it on one thread, and Postgres runs it on the event loop.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from kernlet.errors import KernelError
+
+T = TypeVar("T")
+
+
+class StorageError(KernelError):
+    """A store cannot be reached, read or written. What it had committed is still there."""
+
+
+class Each(NamedTuple):
+    """A statement that is run once for each row of values."""
+
+    sql: str
+    rows: Iterable[Sequence[Any]]
+
+
+Statement = tuple[Any, ...]
+"""SQL with `$1`, `$2`… and then those values, or an `Each`."""
+
+Steps = Generator[Statement, Sequence[Any], T]
+Dialect = Literal["sqlite", "postgres"]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The tables of one part of Kernlet. `create` makes them in a store that has none."""
+
+    part: str
+    version: int
+    create: Callable[["Database"], Iterable[str]]
+
+
+class Database(ABC):
+    """Serves any number of event loops and threads, and has nothing to close."""
+
+    dialect: ClassVar[Dialect]
+    name_type: ClassVar[str]
+    """The column type of text that sorts by code point."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self._checked: set[Schema] = set()
+
+    async def read(self, schema: Schema, steps: Callable[[], Steps[T]]) -> T:
+        """Run a transaction that sees one snapshot."""
+        await self._prepare(schema)
+        return await self._transact(steps, write=False)
+
+    async def write(self, schema: Schema, steps: Callable[[], Steps[T]]) -> T:
+        """Run and commit a transaction. It must be safe to repeat, as a commit may go unheard."""
+        await self._prepare(schema)
+        return await self._transact(steps, write=True)
+
+    async def _prepare(self, schema: Schema) -> None:
+        if schema in self._checked:
+            return
+
+        def look() -> Steps[int | None]:
+            if not (yield (self._find_versions,)):
+                return None
+            rows = yield "SELECT version FROM kernlet_versions WHERE part = $1", schema.part
+            return int(rows[0][0]) if rows else None
+
+        def create() -> Steps[int]:
+            yield from self._exclude_other_creators()
+            if (found := (yield from look())) is not None:
+                return found
+            columns = "part TEXT PRIMARY KEY, version INTEGER NOT NULL"
+            yield (f"CREATE TABLE IF NOT EXISTS kernlet_versions ({columns})",)
+            for statement in schema.create(self):
+                yield (statement,)
+            yield "INSERT INTO kernlet_versions VALUES ($1, $2)", schema.part, schema.version
+            return schema.version
+
+        version = await self._transact(look, write=False)
+        if version is None:
+            version = await self._transact(create, write=True)
+        if version != schema.version:
+            raise StorageError(
+                f"{self.label} has version {version} of the {schema.part} schema, and this "
+                f"Kernlet reads version {schema.version}. Upgrade Kernlet."
+            )
+        self._checked.add(schema)
+
+    _find_versions: ClassVar[str]
+    """A query that gives a row if the table `kernlet_versions` exists."""
+
+    @abstractmethod
+    def _exclude_other_creators(self) -> Steps[None]: ...
+
+    @abstractmethod
+    async def _transact(self, steps: Callable[[], Steps[T]], *, write: bool) -> T: ...
+
+    @abstractmethod
+    def among(self, parameter: str) -> str:
+        """SQL that follows a column, and tests that it is in the list bound to `parameter`."""
+
+    @abstractmethod
+    def presence(self, token: int) -> AbstractAsyncContextManager[None]:
+        """Show every process that `token` is alive, until the block ends or this process dies."""
+
+    @abstractmethod
+    def is_present(self, token: int) -> Steps[bool]: ...
+
+    @abstractmethod
+    async def renew_presence(self) -> None:
+        """Show this loop's tokens again, if a lost connection has taken them away."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.label!r})"

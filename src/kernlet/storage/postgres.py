@@ -1,0 +1,221 @@
+"""A store in a Postgres database, which any number of machines may share."""
+
+import asyncio
+import contextlib
+import itertools
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import asyncpg
+
+from kernlet.errors import KernelError
+from kernlet.storage.database import Database, Each, Steps, StorageError
+
+T = TypeVar("T")
+
+MAX_CONNECTIONS = 10
+CONNECT_SECONDS = 10
+_PAUSES = (0, 0.1, 0.4, 1.5, 3, 5)  # between attempts, so that a server's restart is outlasted
+_CREATION_LOCK = int.from_bytes(b"kernlet")
+_SESSION = (
+    # The server then notices within half a minute that a writer's machine has gone.
+    "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;"
+    # The best plan for a search depends on how common its filter's values are.
+    "SET plan_cache_mode = force_custom_plan"
+)
+_PASSING = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.AdminShutdownError,
+    asyncpg.CrashShutdownError,
+    asyncpg.CannotConnectNowError,
+    asyncpg.TooManyConnectionsError,
+    asyncpg.DeadlockDetectedError,
+)
+_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
+
+class _Connections:
+    """One event loop's connections to one database."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._idle: list[Any] = []
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._witness: Any = None  # its session holds an advisory lock for each of `_shown`
+        self._witness_turn = asyncio.Lock()
+        self._shown: set[int] = set()
+        self.tokens: set[int] = set()
+        self.reached = False
+
+    async def _connect(self) -> Any:
+        try:
+            connection = await asyncpg.connect(self._url, timeout=CONNECT_SECONDS)
+        except (ValueError, OverflowError, IndexError):  # its text may quote a password
+            raise StorageError(
+                "The store's URL cannot be read. Its form is postgresql://user:password@host:port/"
+                "database, with characters such as @, / and # percent-encoded in the password."
+            ) from None
+        with _discarded_on_failure(connection):
+            await connection.execute(_SESSION)
+        self.reached = True
+        return connection
+
+    @contextlib.asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Any]:
+        async with self._room:
+            self._idle = [known for known in self._idle if not known.is_closed()]
+            connection = self._idle.pop() if self._idle else await self._connect()
+            with _discarded_on_failure(connection):
+                yield connection
+            self._idle.append(connection)
+
+    def discard_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+    async def show_tokens(self) -> None:
+        """Make the locks that the server holds match `tokens`."""
+        async with self._witness_turn:
+            if self._witness is None or self._witness.is_closed():
+                self._shown = set()
+                if not self.tokens:
+                    return
+                self._witness = await self._connect()
+            with _discarded_on_failure(self._witness):
+                for token in self.tokens - self._shown:
+                    await self._witness.execute("SELECT pg_advisory_lock($1)", token)
+                    self._shown.add(token)
+                for token in self._shown - self.tokens:
+                    await self._witness.execute("SELECT pg_advisory_unlock($1)", token)
+                    self._shown.discard(token)
+
+    async def keep(self, key: Any) -> AsyncGenerator[None]:
+        """`asyncio.run` closes started generators, which is the only shutdown hook of a loop."""
+        try:
+            yield
+        finally:
+            _by_loop.pop(key, None)
+            every = filter(None, (*self._idle, self._witness))
+            await asyncio.gather(*(c.close(timeout=2) for c in every), return_exceptions=True)
+
+
+_by_loop: dict[tuple[asyncio.AbstractEventLoop, str], tuple[_Connections, object]] = {}
+
+
+@contextlib.contextmanager
+def _discarded_on_failure(connection: Any) -> Any:
+    """Its state is then unknown, and closing it rolls its transaction back."""
+    try:
+        yield
+    except BaseException as error:
+        was_lost = connection.is_closed()
+        connection.terminate()
+        # A connection that dies between statements is reported as a misuse of the driver.
+        confused = isinstance(error, asyncpg.InternalClientError)
+        if confused or (was_lost and isinstance(error, asyncpg.InterfaceError)):
+            raise ConnectionResetError("the connection was lost") from error
+        raise
+
+
+class PostgresDatabase(Database):
+    dialect = "postgres"
+    name_type = 'TEXT COLLATE "C"'
+    _find_versions = (
+        "SELECT 1 FROM pg_tables "
+        "WHERE tablename = 'kernlet_versions' AND schemaname = ANY(current_schemas(false))"
+    )
+
+    def __init__(self, url: str) -> None:
+        address = re.split(r"[?#]", url.partition("://")[2].rpartition("@")[2])[0]
+        # After `?password=a@b`, what follows the last @ is no address.
+        super().__init__("postgresql://" + ("…" if re.search(r"\?.*@", url) else address))
+        self._url = url
+
+    async def _connections(self) -> _Connections:
+        key = asyncio.get_running_loop(), self._url
+        if key not in _by_loop:
+            connections = _Connections(self._url)
+            keeper = connections.keep(key)
+            _by_loop[key] = connections, keeper
+            await anext(keeper)
+        return _by_loop[key][0]
+
+    async def _persist(self, attempt: Callable[[_Connections], Awaitable[T]]) -> T:
+        """Try again after a lost connection. A server that was never reached fails at once."""
+        connections = await self._connections()
+        for count in itertools.count():
+            try:
+                return await attempt(connections)
+            except _FAILURES as error:
+                if not (
+                    isinstance(error, _PASSING) and connections.reached and count < len(_PAUSES)
+                ):
+                    cause = str(error).partition("\n")[0] or type(error).__name__
+                    raise StorageError(
+                        f"The store {self.label} cannot be used: {cause}."
+                    ) from error
+            connections.discard_idle()
+            await asyncio.sleep(_PAUSES[count])
+        raise AssertionError("unreachable")
+
+    async def _transact(self, steps: Callable[[], Steps[T]], *, write: bool) -> T:
+        mode = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+
+        async def attempt(connections: _Connections) -> T:
+            async with connections.borrow() as connection:
+                await connection.execute(f"BEGIN ISOLATION LEVEL {mode}")
+                try:
+                    result = await _drive(connection, steps())
+                except KernelError as error:  # the connection is sound, so it is kept
+                    refusal = error
+                    await connection.execute("ROLLBACK")
+                else:
+                    await connection.execute("COMMIT")
+                    return result
+            raise refusal
+
+        return await self._persist(attempt)
+
+    def _exclude_other_creators(self) -> Steps[None]:
+        yield "SELECT pg_advisory_xact_lock($1)", _CREATION_LOCK
+
+    def among(self, parameter: str) -> str:
+        return f"= ANY({parameter})"
+
+    @contextlib.asynccontextmanager
+    async def presence(self, token: int) -> AsyncIterator[None]:
+        connections = await self._connections()
+        connections.tokens.add(token)
+        try:
+            await self.renew_presence()
+            yield
+        finally:
+            connections.tokens.discard(token)
+            await asyncio.shield(_withdraw(connections))
+
+    def is_present(self, token: int) -> Steps[bool]:
+        rows = yield "SELECT pg_try_advisory_xact_lock_shared($1)", token
+        return not rows[0][0]
+
+    async def renew_presence(self) -> None:
+        # One caller's cancellation must not end the session that holds the others' locks.
+        await self._persist(lambda connections: asyncio.shield(connections.show_tokens()))
+
+
+async def _withdraw(connections: _Connections) -> None:
+    with contextlib.suppress(*_FAILURES):  # the session has then ended, and its locks with it
+        await connections.show_tokens()
+
+
+async def _drive(connection: Any, steps: Steps[T]) -> T:
+    with contextlib.closing(steps):
+        rows: Any = None
+        while True:
+            try:
+                statement = steps.send(rows)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            run = connection.executemany if isinstance(statement, Each) else connection.fetch
+            rows = await run(*statement)
