@@ -50,7 +50,7 @@ def measure(name: str, url: str, workload: str, sizes: dict[str, int]) -> dict[s
 def compare(names: list[str], url: str, workload: str, sizes: dict[str, int]) -> float | None:
     """Print one row. Return kernlet's lead over the best peer, if both ran."""
     runs = {name: measure(name, url, workload, sizes) for name in names}
-    cells = (f"{name} {run['ms']:.2f} ms {run['mb']:.0f} MB" for name, run in runs.items())
+    cells = (f"{name} {run['ms']:.2f} ms {run['mb']:.1f} MB" for name, run in runs.items())
     print(f"{workload:8}", " | ".join(cells), flush=True)
     peers = [run["ms"] for name, run in runs.items() if name in PEERS]
     return min(peers) / runs["kernlet"]["ms"] if peers and "kernlet" in runs else None

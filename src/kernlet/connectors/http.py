@@ -153,7 +153,7 @@ class Endpoint:
 
         for attempt in itertools.count():
             try:
-                return await self._attempt(path, data, decoder(), deliver if emit else None)
+                return await self._attempt(path, data, decoder, deliver if emit else None)
             except _Delivery as carrier:
                 failure = carrier.args[0]
                 break
@@ -166,7 +166,7 @@ class Endpoint:
         raise failure
 
     async def _attempt(
-        self, path: str, data: bytes, decoder: Decoder[T_co], deliver: Emit | None
+        self, path: str, data: bytes, new_decoder: Callable[[], Decoder[T_co]], deliver: Emit | None
     ) -> T_co:
         headers, secrets = self._headers, self._secrets
         if self._authorize:
@@ -182,9 +182,12 @@ class Endpoint:
             # server has taken the whole body, which a small one never has to wait for.
             payload = io.BytesIO(data) if len(data) > 2**20 else data
             sending = session.post(self._url(path), data=payload, headers=headers, **self._options)
-            large = len(data) > 2**17
-            response = await (asyncio.wait_for(sending, self._timeout) if large else sending)
-            kind = response.headers.get("Content-Type", "")
+            if len(data) > 2**17:
+                async with asyncio.timeout(self._timeout):
+                    response = await sending
+            else:
+                response = await sending
+            decoder, kind = new_decoder(), response.headers.get("Content-Type", "")
             if response.status < 300 and (
                 "event-stream" in kind or (deliver and "json" not in kind and "html" not in kind)
             ):
@@ -267,7 +270,8 @@ class Endpoint:
         if not content.is_eof():
             # The end of the body is usually one packet behind, and lets the connection be reused.
             with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-                await asyncio.wait_for(content.wait_eof(), 0.25)
+                async with asyncio.timeout(0.25):
+                    await content.wait_eof()
 
     async def _read_by(self, content: aiohttp.StreamReader, heard: float) -> bytes:
         """Read after a keep-alive, which restarts the socket's timeout but is no progress."""
@@ -295,7 +299,8 @@ def merge_headers(usual: Mapping[str, str], chosen: Mapping[str, str]) -> dict[s
 def encode(value: Any) -> bytes:
     """JSON for the wire."""
     try:
-        return msgspec.json.encode(value)
+        # msgspec's bytes keep up to half as much again in spare room, for as long as they live.
+        return bytes(memoryview(msgspec.json.encode(value)))
     except (TypeError, UnicodeEncodeError) as error:
         raise ArgumentError(f"The request cannot be written as UTF-8 JSON: {error}") from None
 
