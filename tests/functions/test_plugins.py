@@ -160,6 +160,7 @@ async def test_injection_and_nested_context():
 def test_a_miss_suggests_near_names():
     kernel = Kernel(plugins=[Kinds()])
     assert kernel.get_function("kinds", "OfClass").qualified_name == "Kinds.of_class"
+    assert kernel.get_function("Kinds", "laterAsync").name == "later"
     with pytest.raises(NotFoundError, match="Did you mean 'instance'"):
         kernel.get_function("Kinds", "instanse")
     with pytest.raises(NotFoundError, match="Did you mean 'Kinds'"):

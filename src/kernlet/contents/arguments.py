@@ -10,20 +10,22 @@ class KernelArguments(dict[str, Any]):
     """Variables of any type. A positional value that is not a mapping is `input`."""
 
     def __init__(self, values: Any = None, /, **variables: Any) -> None:
-        if isinstance(values, (dict, Mapping)):
-            super().__init__(values, **variables)
-        elif values is None:
-            super().__init__(variables)
+        if values is None:
+            self.update(variables)
+        elif isinstance(values, (dict, Mapping)):
+            self.update(values, **variables)
         elif "input" in variables:
             raise ArgumentError("'input' was given twice: by position and by name.")
         else:
-            super().__init__(variables, input=values)
+            self.update(variables, input=values)
 
     def assign(self, values: Mapping[str, Any]) -> None:
         """Like `update`, but no old value lives on under its name in another letter case."""
-        folded = {name.casefold() for name in values}
-        for name in [name for name in self if name not in values and name.casefold() in folded]:
-            del self[name]
+        if others := self and self.keys() - values.keys():
+            folded = {name.casefold() for name in values}
+            for name in others:
+                if name.casefold() in folded:
+                    del self[name]
         self.update(values)
 
     def copy(self) -> "KernelArguments":

@@ -10,18 +10,10 @@ from typing import Any
 import msgspec
 
 from kernlet.contents.arguments import match_name
+from kernlet.contents.schema_kinds import KINDS, alternatives, kinds
 
 Json = dict[str, Any]
 
-_KINDS: dict[type, str] = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 NO_JSON_FORM = "A Python object, which only code can pass."
 _NUMERIC = frozenset({"integer", "number"})
 _TIMES = ("date", "date-time", "time")
@@ -53,19 +45,19 @@ class Coercion:
         return self._fit(value, self._root, ())
 
     def _fit(self, value: Any, schema: Any, path: tuple[str | int, ...]) -> Any:
-        if type(value) not in _KINDS or not isinstance(schema, dict):
+        if type(value) not in KINDS or not isinstance(schema, dict):
             return value
         if id(schema) not in self._expanded:
-            branches = self._branches(schema, set())
-            kinds = [_kinds(branch) for branch in branches]
-            allowed = frozenset().union(*kinds) if all(kinds) else frozenset()
+            branches = alternatives(schema, self._root)
+            each = [kinds(branch) for branch in branches]
+            allowed = frozenset().union(*each) if all(each) else frozenset()
             self._expanded[id(schema)] = branches, allowed
         branches, allowed = self._expanded[id(schema)]
         if not allowed:
             return value
         value = self._fit_kind(value, allowed, branches, path)
         if type(value) is list:
-            arrays = [branch for branch in branches if "array" in _kinds(branch)]
+            arrays = [branch for branch in branches if "array" in kinds(branch)]
             if len(arrays) == 1:
                 first, rest = arrays[0].get("prefixItems", ()), arrays[0].get("items")
                 return [
@@ -73,33 +65,19 @@ class Coercion:
                     for i, item in enumerate(value)
                 ]
         elif type(value) is dict:
-            objects = [branch for branch in branches if "object" in _kinds(branch)]
+            objects = [branch for branch in branches if "object" in kinds(branch)]
             if len(objects) > 1:
                 objects = [branch for branch in objects if _suits(value, branch)]
             if len(objects) == 1:  # with several, the validator is the one to choose
                 return self._fit_object(value, objects[0], path)
         return value
 
-    def _branches(self, schema: Any, seen: set[int]) -> list[Json]:
-        """The alternatives that a schema allows, with references followed."""
-        if not isinstance(schema, dict) or id(schema) in seen:
-            return []
-        seen.add(id(schema))
-        if isinstance(reference := schema.get("$ref"), str):
-            target: Any = self._root
-            for key in reference.split("/")[1:]:
-                target = target.get(key, {}) if isinstance(target, dict) else {}
-            return self._branches(target, seen)
-        if "type" not in schema and (options := schema.get("anyOf") or schema.get("oneOf")):
-            return [branch for option in options for branch in self._branches(option, seen)]
-        return [schema]
-
     def _fit_kind(
         self, value: Any, allowed: frozenset[str], branches: list[Json], path: tuple[str | int, ...]
     ) -> Any:
-        kind = _KINDS[type(value)]
+        kind = KINDS[type(value)]
         if kind in ("string", "integer", "number") and allowed.isdisjoint(_NUMERIC):
-            formats = [branch.get("format") for branch in branches if "string" in _kinds(branch)]
+            formats = [branch.get("format") for branch in branches if "string" in kinds(branch)]
             if formats and all(f in _TIMES for f in formats) and _NUMBER.fullmatch(str(value)):
                 raise Mismatch(f"expected an ISO 8601 {formats[0]}, got {value!r}", path)
         if kind in allowed:
@@ -136,16 +114,6 @@ class Coercion:
         return fitted
 
 
-def _kinds(schema: Json) -> set[str]:
-    """The JSON types that a schema allows. None means any."""
-    if kind := schema.get("type"):
-        return {kind} if isinstance(kind, str) else set(kind)
-    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
-    return {_KINDS.get(type(value), "") for value in values} or (
-        {"object"} if "properties" in schema else set()
-    )
-
-
 def _parse(text: str, allowed: frozenset[str]) -> Any:
     """The value that a string spells, if it is of an allowed type. Otherwise the string."""
     if "integer" in allowed and "number" not in allowed and (whole := _WHOLE.fullmatch(text)):
@@ -155,7 +123,7 @@ def _parse(text: str, allowed: frozenset[str]) -> Any:
         value = msgspec.json.decode(word if word in ("true", "false") else text)
     except ValueError:
         return text
-    kind = _KINDS[type(value)]
+    kind = KINDS[type(value)]
     return value if kind in allowed or (kind == "integer" and "number" in allowed) else text
 
 

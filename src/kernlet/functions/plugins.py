@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def look_up(name: str, table: Mapping[str, T]) -> T | None:
-    """Prompt files written for .NET say `DayOfWeek`, so in the end underscores are ignored too."""
+    """SK's prompt files say `DayOfWeek` and `getAsync`, so in the end those are matched too."""
     try:
         key = match_name(name, table)
     except ArgumentError as error:
@@ -25,7 +25,9 @@ def look_up(name: str, table: Mapping[str, T]) -> T | None:
     if key is not None:
         return table[key]
     bare = name.replace("_", "").casefold()
-    found = [value for key, value in table.items() if key.replace("_", "").casefold() == bare]
+    spellings = {key: key.replace("_", "").casefold() for key in table}
+    found = [table[key] for key, spelt in spellings.items() if spelt == bare]
+    found = found or [table[key] for key, spelt in spellings.items() if f"{spelt}async" == bare]
     return found[0] if len(found) == 1 else None
 
 

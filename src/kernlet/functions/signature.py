@@ -63,7 +63,7 @@ class Signature:
         self.parameters = tuple(parameters)
         self.by_name = {parameter.name: parameter for parameter in parameters}
         self.rest, self.sees_all = rest, sees_all
-        self._hidden = hidden
+        self._hidden, self._names = hidden, frozenset(self.by_name)
 
     @cached_property
     def schema(self) -> Json:
@@ -98,6 +98,8 @@ class Signature:
 
     def check_keywords(self, names: Collection[str], owner: str) -> None:
         """`check_names`, unless the function may read any name. Then only a near miss is a slip."""
+        if self._names.issuperset(names):
+            return
         if not self.sees_all:
             self.check_names(names, owner)
         elif strays := [name for name in names if match_name(name, self.by_name) is None]:
