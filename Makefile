@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/has-local
 	$(BIN)/kernlet ask "What is the current time?" --plugin time </dev/null
@@ -16,6 +16,9 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports --no-cache
+
+bench: .venv/has-bench
+	$(BIN)/python benchmarks/overhead/run.py --chart docs/overhead.png
 
 # A mark for each extra that is installed.
 .venv/has-%: pyproject.toml

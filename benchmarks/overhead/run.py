@@ -6,6 +6,7 @@ under $KERNLET_PEERS (default ~/.cache/kernlet-peers). Exits 0 if every target i
     cold     CPU from interpreter start to the first answer, with tools
     chat     CPU for one prompt and one reply
     tools    CPU for two requests with two parallel calls between them
+    sync     the same with synchronous functions
     stream   CPU for one streamed reply
     history  CPU for one turn on a long history
     crowd    wall time for many conversations at once, at 100 ms per reply
@@ -24,7 +25,7 @@ sys.path.insert(0, str(HERE.parent))
 from peers import BASELINES, PEERS, interpreter  # noqa: E402
 
 # How many times cheaper than the best peer kernlet must be.
-TARGETS = {"cold": 2, "chat": 4, "tools": 5, "stream": 10, "history": 10, "crowd": 5}
+TARGETS = {"cold": 2, "chat": 4, "tools": 5, "sync": 3, "stream": 10, "history": 10, "crowd": 5}
 ENVIRONMENT = {
     "AGNO_TELEMETRY": "false",
     "LANGSMITH_TRACING": "false",
@@ -47,13 +48,23 @@ def measure(name: str, url: str, workload: str, sizes: dict[str, int]) -> dict[s
     return min(runs, key=lambda run: run["ms"])
 
 
-def compare(names: list[str], url: str, workload: str, sizes: dict[str, int]) -> float | None:
-    """Print one row. Return kernlet's lead over the best peer, if both ran."""
+def compare(names: list[str], url: str, workload: str, sizes: dict[str, int]) -> dict[str, float]:
+    """Print one row of the table, and return each library's milliseconds."""
     runs = {name: measure(name, url, workload, sizes) for name in names}
-    cells = (f"{name} {run['ms']:.2f} ms {run['mb']:.1f} MB" for name, run in runs.items())
-    print(f"{workload:8}", " | ".join(cells), flush=True)
-    peers = [run["ms"] for name, run in runs.items() if name in PEERS]
-    return min(peers) / runs["kernlet"]["ms"] if peers and "kernlet" in runs else None
+    times = {name: run["ms"] for name, run in runs.items()}
+    cells = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in times.values()]
+    ratio = f"{x:.1f}× ({TARGETS[workload]}×)" if (x := lead(times)) else ""
+    print(f"| {workload}, ms | {' | '.join(cells)} | {ratio} |", flush=True)
+    if workload == "crowd":
+        peaks = (f"{run['mb']:.1f}" for run in runs.values())
+        print(f"| crowd, peak MB | {' | '.join(peaks)} | |")
+    return times
+
+
+def lead(times: dict[str, float]) -> float | None:
+    """Kernlet's lead over the best peer, if both ran."""
+    peers = [ms for name, ms in times.items() if name in PEERS]
+    return min(peers) / times["kernlet"] if peers and "kernlet" in times else None
 
 
 def main() -> int:
@@ -65,17 +76,23 @@ def main() -> int:
     defaults = {"tools": 20, "chunks": 500, "history": 200, "crowd": 500}
     for size, default in defaults.items():
         parser.add_argument(f"--{size}", type=int, default=default)
+    parser.add_argument("--chart", help="also draw the results into this image file")
     options = parser.parse_args()
     sizes = {size: getattr(options, size) for size in defaults}
     command = [sys.executable, HERE / "server.py", str(options.chunks)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
-            leads = {w: compare(options.only.split(","), url, w, sizes) for w in options.workloads}
+            names = options.only.split(",")
+            print(f"| | {' | '.join(names)} | Lead (target) |\n|{' --- |' * (len(names) + 2)}")
+            rows = {w: compare(names, url, w, sizes) for w in options.workloads}
         finally:
             server.terminate()
-    print(", ".join(f"{w} {x:.1f}x (target {TARGETS[w]}x)" for w, x in leads.items() if x))
-    return 0 if all(x and x >= TARGETS[w] for w, x in leads.items()) else 1
+    if options.chart:
+        from chart import draw
+
+        draw(rows, options.chart)
+    return any((lead(times) or 0) < TARGETS[workload] for workload, times in rows.items())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,140 @@
+"""Each core feature through each interface, at its usual size and at ten times that.
+
+It prints CPU time, and the growth: ten times the job should cost about ten times as much. The model
+is a server in another process that answers at once.
+"""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from kernlet import ChatHistory, Kernel, KernelFunction, run_sync
+from kernlet.connectors import OpenAIChat
+
+AUTO = {"function_call_behavior": "auto"}
+MOST_GROWTH = 20
+
+
+def event(delta, finish=None):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    return f"data: {json.dumps({'choices': [choice]})}\n\n"
+
+
+def reply(request):
+    """The model's name is what it does and how much of it, as in `chunks:500`."""
+    kind, _, size = request["model"].partition(":")
+    deltas = [{"content": "ok"}]
+    if kind == "chunks":
+        deltas = [{"content": f"w{n} "} for n in range(int(size))]
+    elif kind != "chat" and request["messages"][-1]["role"] != "tool":
+        name = request["tools"][0]["function"]["name"]
+        count, text = (int(size), "x") if kind == "calls" else (1, "x" * int(size))
+        whole = json.dumps({"text": text})
+        step = 20 if request.get("stream") else len(whole)
+        deltas = [
+            {"tool_calls": [{"index": n, "id": f"c{n}", "function": function}]}
+            for n in range(count)
+            for function in (
+                {"arguments": whole[at : at + step]} | ({} if at else {"name": name})
+                for at in range(0, len(whole), step)
+            )
+        ]
+    if request.get("stream"):
+        return "text/event-stream", "".join(map(event, deltas)) + event({}, "stop")
+    message = {
+        "content": "".join(delta.get("content", "") for delta in deltas),
+        "tool_calls": [call for delta in deltas for call in delta.get("tool_calls", ())],
+    }
+    return "application/json", json.dumps({"choices": [{"message": message}]})
+
+
+async def serve():
+    from aiohttp import web
+
+    async def handle(request):
+        content_type, text = reply(await request.json())
+        return web.Response(text=text, content_type=content_type)
+
+    app = web.Application(client_max_size=2**27)
+    app.router.add_post("/chat/completions", handle)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    print(runner.addresses[0][1], flush=True)
+    await asyncio.sleep(1800)
+
+
+async def echo(text: str) -> int:
+    """Count a text's characters."""
+    return len(text)
+
+
+def setup(url, feature, size):
+    """A kernel, and the history that each run starts from."""
+    model = f"{feature}:{size}" if feature in ("chunks", "calls", "argument bytes") else "chat"
+    count = size if feature == "functions" else 1
+    functions = [KernelFunction.from_method(echo, name=f"f{n}") for n in range(count)]
+    history = ChatHistory()
+    for n in range(size if feature == "messages" else 1):
+        add = history.add_assistant_message if n % 2 else history.add_user_message
+        add("x" * size if feature == "prompt bytes" else f"message {n} " + "lorem ipsum " * 25)
+    return Kernel(OpenAIChat(model, base_url=url), plugins=[functions]), history
+
+
+async def streamed(kernel, history):
+    return [chunk async for chunk in kernel.chat_stream(history, AUTO)]
+
+
+def cpu(loop, interface, kernel, history):
+    run = {
+        "async": lambda h: loop.run(kernel.chat(h, AUTO)),
+        "async stream": lambda h: loop.run(streamed(kernel, h)),
+        "sync": lambda h: run_sync(kernel.chat(h, AUTO)),
+        "sync stream": lambda h: list(kernel.chat_stream(h, AUTO)),
+    }[interface]
+    times = []
+    for _ in range(6):
+        start = time.process_time()
+        run(history.copy())
+        times.append(time.process_time() - start)
+    return sorted(times[1:])[2] * 1e3
+
+
+LARGE = {
+    "functions": 1_000,
+    "messages": 5_000,
+    "chunks": 50_000,
+    "prompt bytes": 1_000_000,
+    "argument bytes": 1_000_000,
+    "calls": 1_000,
+}
+INTERFACES = ("async", "async stream", "sync", "sync stream")
+
+
+def main():
+    command = [sys.executable, Path(__file__), "serve"]
+    worst = 0
+    print("| CPU ms, a tenth → all | " + " | ".join(INTERFACES) + " |")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server, asyncio.Runner() as loop:
+        try:
+            url = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            for feature, size in LARGE.items():
+                cells = []
+                for interface in INTERFACES:
+                    small, large = (
+                        cpu(loop, interface, *setup(url, feature, n)) for n in (size // 10, size)
+                    )
+                    cells.append(f"{small:.1f} → {large:.1f}")
+                    worst = max(worst, large / small)
+                print(f"| {size:,} {feature} | {' | '.join(cells)} |", flush=True)
+        finally:
+            server.terminate()
+    print(f"The worst growth is {worst:.1f} times.")
+    return worst > MOST_GROWTH
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(serve()) if sys.argv[1:] else main())
