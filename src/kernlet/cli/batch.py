@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from kernlet import ArgumentError, Kernel, KernelArguments, KernelFunction
 from kernlet.cli import terminal
@@ -38,20 +36,14 @@ async def run_batch(
                 kernel, function, shared, line
             )
             failed += "error" in record
-            progress.advance(bar)
             while printed in finished:
+                terminal.clear_line()
                 print(to_text(finished.pop(printed)), file=records, flush=True)
                 printed += 1
+            progress.update(1)
 
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    ) as progress:
-        records = sys.stdout
-        bar = progress.add_task("Rows", total=len(rows))
+    records = sys.stdout
+    with terminal.progress("Rows", len(rows)) as progress:
         try:
             with contextlib.redirect_stdout(sys.stderr):  # functions may print
                 await asyncio.gather(*(work() for _ in range(concurrency)))

@@ -36,6 +36,20 @@ def note(text: str, color: str | None = None, limit: int = 300) -> None:
     click.secho(line, err=True, fg=color, dim=color is None)
 
 
+def progress(label: str, total: int) -> Any:
+    """A bar on standard error, if that is a terminal. Use it with `with`, and `update(count)`."""
+    hidden = not sys.stderr.isatty()
+    return click.progressbar(
+        length=total, label=label, show_pos=True, file=sys.stderr, hidden=hidden
+    )
+
+
+def clear_line() -> None:
+    """Make room for output where a bar is showing."""
+    if sys.stderr.isatty():
+        click.echo("\r\x1b[K", err=True, nl=False)
+
+
 def describe(call: FunctionCall) -> str:
     values = (
         f"{k}={v!r}" if isinstance(v, str) else f"{k}={to_text(v)}"
