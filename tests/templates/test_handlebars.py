@@ -54,7 +54,7 @@ async def render(source, **variables):
         ("{{#each xs as |x i|}}{{#with ../o as |p|}}{{i}}{{x}}{{p.k}}{{/with}}{{/each}}", "0xv1yv"),
         ("{{#with o}}{{a}}{{#if k}}{{../a}}{{/if}}{{/with}}", "A"),
         ("{{#xs}}{{.}}{{/xs}}{{#o}}{{k}}{{/o}}{{#equals a 'B'}}={{else}}≠{{/equals}}", "xyv≠"),
-        ("{{lookup xs 1}}{{lookup o 'k'}}{{lookup o 'K'}}{{log a}}", "yv"),
+        ("{{lookup xs 1}}{{lookup o 'k'}}{{lookup o 'K'}}{{log a}}", "yvv"),
         ("{{> p o extra=a}}{{> (concat 'p') o}}{{#> no}}fallback{{/no}}", "vAvfallback"),
         ("{{#each xs as |x|}}{{#> frame}}{{x}}{{/frame}}{{/each}}", "[x][y]"),
         ('{{> own}}{{#*inline "own"}}{{a}}{{/inline}}', "A"),

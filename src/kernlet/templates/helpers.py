@@ -4,7 +4,6 @@ import json
 import operator
 import re
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
 from kernlet.contents import ChatHistory, Message
@@ -12,6 +11,7 @@ from kernlet.contents.values import to_plain
 from kernlet.errors import TemplateError
 from kernlet.templates.access import MISSING, items_of
 from kernlet.templates.limits import bounded, check_size, printable, text_of
+from kernlet.templates.operands import equals, numbers, ordered
 from kernlet.templates.segments import insert
 
 _WORD_BREAK = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|-")
@@ -39,40 +39,24 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(plain, ensure_ascii=False, indent=min(indent, 16))
 
 
-def _number(value: Any) -> Any:
-    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        return value
-    if isinstance(value, str):
-        for kind in (int, float):
-            try:
-                return kind(value)
-            except ValueError:
-                continue
-    shown = "A missing value" if value is MISSING else to_json(value)[:60]
-    raise TemplateError(f"{shown} is not a number.")
-
-
-def _range(*limits: Any) -> list[int]:
-    numbers = [_number(limit) for limit in limits]
-    if any(number != int(number) for number in numbers):
+def _range(*values: Any) -> list[int]:
+    limits = numbers(*values)
+    if any(limit != int(limit) for limit in limits):
         raise TemplateError("A range takes whole numbers.")
-    return list(bounded(range(*map(int, numbers))))
+    return list(bounded(range(*map(int, limits))))
 
 
 def _add(*values: Any) -> Any:
-    return bounded(sum(map(_number, values)))
+    return bounded(sum(numbers(*values)))
 
 
-def _subtract(first: Any, *others: Any) -> Any:
-    return _number(first) - _add(*others)
+def _subtract(*values: Any) -> Any:
+    first, *others = numbers(*values)
+    return bounded(first - sum(others))
 
 
 def _comparison(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
-    return lambda left, right: holds(_number(left), _number(right))
-
-
-def _equals(left: Any, right: Any) -> bool:
-    return bool((None if left is MISSING else left) == (None if right is MISSING else right))
+    return lambda left, right: holds(*ordered(left, right))
 
 
 def _camel_case(text: Any) -> str:
@@ -104,9 +88,11 @@ _HELPERS: dict[str, Any] = {
     "concat": concat,
     "json": to_json,
     "or": lambda *values: any(map(truthy, values)),
+    "and": lambda *values: all(map(truthy, values)),
+    "not": lambda value: not truthy(value),
     "add": _add,
     "subtract": _subtract,
-    "equals": _equals,
+    "equals": equals,
     "less_than": _comparison(operator.lt),
     "greater_than": _comparison(operator.gt),
     "less_than_or_equal": _comparison(operator.le),

@@ -3,6 +3,7 @@
 from kernlet.templates.access import MISSING
 from kernlet.templates.handlebars.builtins import HELPERS, Helper
 from kernlet.templates.handlebars.evaluator import CallHook, Evaluation
+from kernlet.templates.handlebars.names import Names, ambiguity, names_set
 from kernlet.templates.handlebars.parser import parse
 from kernlet.templates.handlebars.template import Template
 from kernlet.templates.handlebars.tree import (
@@ -21,8 +22,10 @@ from kernlet.templates.handlebars.tree import (
     children,
     walk,
 )
+from kernlet.templates.helpers import FUNCTIONS
 
 __all__ = [
+    "FUNCTIONS",
     "HELPERS",
     "MISSING",
     "Block",
@@ -34,6 +37,7 @@ __all__ = [
     "Helper",
     "InlinePartial",
     "Literal",
+    "Names",
     "Node",
     "Output",
     "Partial",
@@ -41,7 +45,9 @@ __all__ = [
     "Statement",
     "Template",
     "Text",
+    "ambiguity",
     "children",
+    "names_set",
     "parse",
     "walk",
 ]

@@ -37,6 +37,8 @@ _log = logging.getLogger("kernlet.templates")
 class Evaluation:
     """One rendering. After a failure, `variables` and `segments` show how far it came."""
 
+    _fields_first = True  # a field of `this` hides a variable, so a dict can be read directly
+
     def __init__(
         self, body: Body, frame: Frame, rendition: Rendition, hook: CallHook | None = None
     ) -> None:
@@ -52,7 +54,7 @@ class Evaluation:
 
     async def _body(self, body: Body, scopes: Iterable[Scope], depth: int) -> list[Segment]:
         """Write a body once in each scope."""
-        segments, budget = self.segments, self._budget
+        segments, budget, direct = self.segments, self._budget, self._fields_first
         value: Any
         for scope in scopes:
             size = 0
@@ -64,7 +66,7 @@ class Evaluation:
                         head, this = node.expression, scope.this
                         if type(head) is not Path:
                             value = MISSING
-                        elif type(this) is dict and (key := head.key) and key in this:
+                        elif direct and type(this) is dict and (key := head.key) and key in this:
                             value = scope.parameters[key] if key in scope.parameters else this[key]
                         else:
                             value = self._read(head, scope)
@@ -109,8 +111,18 @@ class Evaluation:
         else:
             value = scope.context(path.up)
         for name in parts:
-            value = step(value, name)
+            value = self._step(value, name)
         return value
+
+    def _step(self, value: Any, key: Any) -> Any:
+        return step(value, key)
+
+    def _set(self, name: str, value: Any) -> None:
+        if value is MISSING:
+            self.variables.pop(name, None)
+        else:
+            self.variables[name] = value
+        self._assigned[name] = value
 
     def _variable(self, name: str, scope: Scope) -> Any:
         if name in scope.parameters:
@@ -187,22 +199,18 @@ class Evaluation:
             case "set", [variable, value]:
                 if not isinstance(variable, str):
                     raise TemplateError("'set' takes a name in quotes, and then a value.")
-                if value is MISSING:
-                    self.variables.pop(variable, None)
-                else:
-                    self.variables[variable] = value
-                self._assigned[variable] = value
+                self._set(variable, value)
                 return None
             case "get", [value, *keys]:
                 if isinstance(value, str):
                     first, *rest = [value] if value in self.variables else value.split(".")
-                    value, keys = step(self.variables, first), [*rest, *keys]
+                    value, keys = self._step(self.variables, first), [*rest, *keys]
                     value = self._variable(first, scope) if value is MISSING else value
                 for key in keys:
-                    value = member(value, key)
+                    value = self._step(value, key)
                 return value
             case "lookup", [value, key]:
-                return member(value, key)
+                return self._step(value, key)
             case "log", _:
                 _log.info("%s", " ".join(map(concat, values)))
                 return None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
 from kernlet.contents.arguments import match_name
-from kernlet.templates.access import MISSING, field, field_names
+from kernlet.templates.access import MISSING, field, field_names, items_of
 from kernlet.templates.handlebars.tree import Body, Path
 from kernlet.templates.sources import Source
 
@@ -107,20 +107,22 @@ class Scope:
 
 
 def member(value: Any, key: Any) -> Any:
-    """A field by its exact name, an item by its index, or the `length` of a list or a string."""
+    """A field by its exact name, an item by its index, or the `length` of a list, set or string."""
     found = field(value, key)
     if found is not MISSING or not isinstance(key, str | int):
         return found
+    if key == "length":
+        return len(value) if isinstance(value, Sequence | Set) else MISSING
+    if isinstance(value, Set):
+        return member(items_of(value), key)
     if isinstance(key, int):
         return field(value, str(key))
-    if key.isdecimal() and len(key) < 20:
-        return field(value, int(key))
-    return len(value) if key == "length" and isinstance(value, Sequence) else MISSING
+    return field(value, int(key)) if key.isdecimal() and len(key) < 20 else MISSING
 
 
-def step(value: Any, name: str) -> Any:
+def step(value: Any, key: Any) -> Any:
     """One name of a path. Prompts written for .NET say `Name` for Python's `name`."""
-    found = member(value, name)
-    if found is MISSING and (known := match_name(name, field_names(value))):
+    found = member(value, key)
+    if found is MISSING and isinstance(key, str) and (known := match_name(key, field_names(value))):
         return field(value, known)
     return found

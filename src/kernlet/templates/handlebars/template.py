@@ -1,11 +1,12 @@
 """A parsed and checked Handlebars template."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from kernlet.templates.handlebars.builtins import HELPERS
 from kernlet.templates.handlebars.evaluator import CallHook, Evaluation
 from kernlet.templates.handlebars.parser import parse
 from kernlet.templates.handlebars.scopes import Closure, Frame
+from kernlet.templates.handlebars.strict import StrictEvaluation
 from kernlet.templates.handlebars.tree import Block, Call, walk
 from kernlet.templates.handlebars.variables import find_variables
 from kernlet.templates.languages import Rendition
@@ -28,6 +29,12 @@ class Template:
     def evaluation(self, rendition: Rendition, hook: CallHook | None = None) -> Evaluation:
         """A rendering to `run`, for a caller that wants to watch its calls and variables."""
         return Evaluation(self.tree, self._frame, rendition, hook)
+
+    def strict_evaluation(
+        self, rendition: Rendition, hook: CallHook, calls: Container[int]
+    ) -> Evaluation:
+        """`evaluation` by the rules of plans. `calls` has the offsets of the paths that call."""
+        return StrictEvaluation(self.tree, self._frame, rendition, hook, calls)
 
     async def render(self, rendition: Rendition) -> list[Segment]:
         return await Evaluation(self.tree, self._frame, rendition).run()

@@ -116,7 +116,7 @@ class _Finder:
 
 
 # Block helpers that leave `this` alone, and helpers whose section is a condition.
-_KEEP_THIS = {"if", "unless", "raw", "message", "or", "equals"} | {
+_KEEP_THIS = {"if", "unless", "raw", "message", "and", "or", "not", "equals"} | {
     name for name in HELPERS if name.startswith(("less", "greater"))
 }
 
