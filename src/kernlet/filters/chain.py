@@ -23,12 +23,12 @@ _OBSERVERS: dict[type, tuple[list[Filter], list[Filter]]] = {
 
 
 class FilterChain:
-    """The first filter added is the outermost."""
+    """The first filter added is the outermost, unless a later one asks for that place."""
 
     def __init__(self) -> None:
         self._filters: dict[type, tuple[Filter, ...]] = dict.fromkeys(_KINDS, ())
 
-    def add(self, filter: Filter, on: type | None = None) -> None:
+    def add(self, filter: Filter, on: type | None = None, *, outermost: bool = False) -> None:
         kinds = [on] if on else _annotated_kinds(filter)
         if not kinds or kinds[0] not in _KINDS:
             raise ConfigurationError(
@@ -37,7 +37,8 @@ class FilterChain:
                 "from kernlet.filters, or pass one of them as `on=`."
             )
         for kind in kinds:
-            self._filters[kind] += (filter,)
+            others = self._filters[kind]
+            self._filters[kind] = (filter, *others) if outermost else (*others, filter)
 
     def has(self, kind: type) -> bool:
         return bool(self._filters[kind])
