@@ -37,3 +37,14 @@ def test_stepwise(provider, cli):
         "It is 3.\n",
         "1. Add.\nmath.add(input=1, amount=2) → 3\n",
     )
+
+
+def test_a_failed_step_shows_its_cause(cli, tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "from kernlet import kernel_function\n\n"
+        "@kernel_function\ndef find() -> str:\n    raise ValueError('no such order')\n"
+    )
+    (tmp_path / "find.hbs").write_text("{{shop-find}}")
+    done = cli("plan", "--load", "find.hbs", "-p", "shop.py", "--yes")
+    assert done.returncode == 1
+    assert done.stderr.endswith("Step 1, shop.find, failed: ValueError: no such order\n")

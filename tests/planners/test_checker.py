@@ -43,7 +43,8 @@ FAULTY = [
     ('{{#if n}}{{set "x" 1}}{{else}}{{x}}{{/if}}', "used before"),
     ('{{#each (range 2)}}{{set "sum" (add (get "sum") 1)}}{{/each}}', "used before"),
     ("{{#each names as |name|}}{{/each}}{{name}}", "used before"),
-    ("{{#each (range 2)}}{{n}}{{/each}}", r"Write @root\.n"),
+    ("{{#each (range 2)}}{{m}}{{/each}}", "no field 'm' in integer, and no variable"),
+    (ORDER + '{{set "count" 0}}{{#each o.lines}}{{count}}{{/each}}', r"@root\.count or this\."),
     ("{{@index}}", "means nothing here"),
     ("{{../n}}", "goes up more"),
     # Fields that an output does not have.
@@ -66,6 +67,9 @@ FAULTY = [
     (ORDER + "{{Shop-shipping o.address (Shop-status)}}", "'speed'"),
     (ORDER + "{{greater_than o 1}}", "takes numbers"),
     ('{{#each (Shop-upper "a")}}{{/each}}', "A loop needs a list"),
+    ('{{equals (Shop-status) "snet"}}', "never 'snet'. It is one of 'new', 'sent'"),
+    ('{{less_than n "soon"}}', "takes numbers or dates"),
+    ('{{give_up why="x"}}', "one reason"),
     # What a plan cannot hold.
     ('{{#*inline "again"}}{{> again}}{{/inline}}', "partials"),
     ("{{set 1 2}}", "takes a name"),
@@ -73,6 +77,18 @@ FAULTY = [
 
 VALID = [
     ("{{Shop-times 4}}", "8"),
+    ("{{#each (range 2) as |i|}}{{Shop-times i b=n}}{{/each}}", "03"),
+    ("{{#each names}}{{N}}{{/each}}", "33"),
+    (
+        ORDER + '{{set "count" 0}}{{#each o.lines as |l|}}{{set "count" (add count l.count)}}'
+        "{{/each}}{{count}}",
+        "3",
+    ),
+    (ORDER + "{{#if (and o.parent (less_than o.parent.id 1))}}a{{else}}b{{/if}}", "b"),
+    (ORDER + "{{#if (or (not o.parent.id) (Shop-fail))}}a{{/if}}{{o.address.zip}}", "a"),
+    (ORDER + '{{greater_than o.placed "2027-01-01"}} {{equals (Shop-status) "new"}}', "true true"),
+    (ORDER + '{{get o "ID"}} {{lookup o "Id"}}', "7 7"),
+    ('{{set "x" "a"}}{{equals x "b"}}', "false"),
     ("{{Shop.times 4 3}}", "12"),
     ('{{shop-Times B="3" a=n}}', "9"),
     ("{{Shop-is_open}} {{Shop.IsOpen}}", "true true"),

@@ -6,6 +6,7 @@ from kernlet import (
     BudgetExceeded,
     FunctionCall,
     FunctionContext,
+    FunctionError,
     KernelFunction,
 )
 from kernlet.planners import CannotPlan, HandlebarsPlan, PlanStepError
@@ -64,9 +65,10 @@ async def test_approval_budgets_and_context_apply():
         )
 
 
-async def test_a_plan_that_reaches_give_up():
+@pytest.mark.parametrize("reason", ['"Too late."', 'reason="Too late."'])
+async def test_a_plan_that_reaches_give_up(reason):
     with pytest.raises(CannotPlan) as caught:
-        await HandlebarsPlan('{{#if n}}{{give_up "Too late."}}{{/if}}').invoke(
+        await HandlebarsPlan("{{#if n}}{{give_up " + reason + "}}{{/if}}").invoke(
             shop_kernel()[0], {"n": 1}
         )
     assert caught.value.reason == "Too late."
@@ -79,6 +81,22 @@ async def test_a_plan_is_a_function():
     assert function.metadata.input_schema["required"] == ["n"]
     assert (await kernel.run("3", "plans.square", "plans.square")).text == "81"
     assert outputs((await kernel.chat(asking(), AUTO)).history) == ["49"]
+
+
+@pytest.mark.parametrize(("kind", "told"), [(FunctionError, True), (ValueError, False)])
+async def test_only_a_function_error_is_quoted_to_the_caller_and_the_model(kind, told):
+    def find():
+        raise kind("Try another id.")
+
+    kernel, _ = shop_kernel(ScriptedChat(FunctionCall("plans.go", {}), "Done."))
+    kernel.add_plugin([find], "p")
+    plan = HandlebarsPlan("{{p-find}}")
+    with pytest.raises(PlanStepError) as caught:
+        await plan.invoke(kernel)
+    assert str(caught.value.__cause__) == "Try another id."
+    kernel.add_plugin([plan.as_function(kernel, "go")], "plans")
+    (output,) = outputs((await kernel.chat(asking(), AUTO)).history)
+    assert ("another id" in str(caught.value), "another id" in output) == (told, told)
 
 
 def test_a_plan_is_drawn():

@@ -2,9 +2,18 @@ import json
 
 import pytest
 
-from kernlet import ConfigurationError, Kernel, PromptTemplateConfig, Usage
+from kernlet import (
+    CallResult,
+    ConfigurationError,
+    Kernel,
+    KernelWarning,
+    PromptTemplateConfig,
+    Usage,
+)
+from kernlet.filters import ModelCall, ModelRequest
 from kernlet.planners import CannotPlan, HandlebarsPlanner, PlanError, StepwisePlanner
 from kernlet.plugins import MathPlugin
+from kernlet.reducers import MessageReducer
 from kernlet.tokens import estimate_tokens
 from tests.planners.shop import shop_kernel
 from tests.support.provider import Turn, call, calls
@@ -27,8 +36,11 @@ def manual(request):
     [
         PLAN,
         f"Here it is:\n```handlebars\n{PLAN}\n```\nIt prints:\n```\n6\n```",
-        f"```\r\n{PLAN}\r\n```\r\nUse {{{{n}}}}.",
-        f"Sure!\n\n{PLAN}\n\nAnything else?",
+        f"```\r\n{PLAN}\r\n```\r\nUse `{{{{n}}}}`.",
+        f"```handlebars\n{PLAN}```\nDone.",
+        f"Here: ```hbs\n{PLAN}``` Done.",
+        f"Here:\n```{PLAN}\n```",
+        f"`{PLAN}`",
         f"```hbs\n{PLAN}",
         f"```{PLAN}```",
     ],
@@ -37,6 +49,44 @@ async def test_a_plan_is_found_in_a_reply(provider, kernel, reply):
     provider.script(reply)
     plan = await HandlebarsPlanner().create_plan(kernel, "Double n", {"n": 3})
     assert (await plan.invoke(kernel, {"n": 4})).text == "8"
+
+
+@pytest.mark.parametrize(
+    ("plan", "fence"),
+    [(f"Dear customer,\n{PLAN}\nis your number.", ""), (f"```json\n{PLAN}\n```", "````")],
+)
+async def test_a_plan_keeps_its_own_text(provider, kernel, plan, fence):
+    provider.script(f"{fence}\n{plan}\n{fence}")
+    assert str(await HandlebarsPlanner().create_plan(kernel, "Write", {"n": 3})) == plan
+
+
+@pytest.mark.parametrize(
+    ("reply", "left_out"),
+    [
+        (f"Sure!\n\n{PLAN}\n\nAnything else?", "'Sure!', 'Anything else"),
+        (f"```\n{PLAN}\n```\nUse {{{{n}}}}.", "'Use "),
+    ],
+)
+async def test_text_that_may_have_been_part_of_the_plan_is_reported(
+    provider, kernel, reply, left_out
+):
+    provider.script(reply)
+    with pytest.warns(KernelWarning, match=left_out):
+        assert str(await HandlebarsPlanner().create_plan(kernel, "Double n", {"n": 3})) == PLAN
+
+
+async def test_a_repair_keeps_the_goal_and_the_context(provider, kernel):
+    contexts = []
+
+    @kernel.add_filter
+    async def note(step: ModelRequest, next):
+        contexts.append(step.context)
+        await next(step)
+
+    kernel.add_filter(MessageReducer(1))
+    provider.script("{{nope 1}}", PLAN)
+    await HandlebarsPlanner().create_plan(kernel, "The goal", {"n": 3}, context="ann")
+    assert (provider.said[1][1][:8], contexts) == ("The goal", ["ann", "ann"])
 
 
 async def test_the_model_gets_the_manual_and_the_goal_as_text(provider, kernel):
@@ -76,6 +126,8 @@ async def test_a_faulty_plan_goes_back_with_its_places(provider, telemetry):
         ("", "no plan"),
         (Turn(PLAN, finish="length"), "cut off"),
         (f"```\n{PLAN}\n```\nthen\n```\n{PLAN}\n```", "several plans"),
+        (f"```\n{PLAN}\n```\n{PLAN}", "several plans"),
+        (f"```\n{PLAN}\n```json\n1\n```\n```", "code block in another"),
     ],
 )
 async def test_repairs_are_bounded(provider, kernel, telemetry, reply, problem):
@@ -88,7 +140,7 @@ async def test_repairs_are_bounded(provider, kernel, telemetry, reply, problem):
 
 
 async def test_giving_up_is_an_outcome_but_not_in_an_unused_branch(provider, kernel, telemetry):
-    giving_up = '{{give_up "No date was given."}}'
+    giving_up = '{{give_up reason="No date was given."}}'
     provider.script(f"Sorry.\n```\n{giving_up}\n```", f"{{{{#if false}}}}{giving_up}{{{{/if}}}}ran")
     with pytest.raises(CannotPlan, match="No date was given"):
         await HandlebarsPlanner().create_plan(kernel, "Book a table")
@@ -181,6 +233,47 @@ async def test_the_estimate_is_checked_before_every_request(provider, kernel):
     tools = json.dumps([tool["function"] for tool in provider.last["tools"]], separators=(",", ":"))
     assert len(provider.requests) > 2
     assert estimate_tokens("".join(sent) + tools) <= 1800
+
+
+async def test_the_limit_on_tokens_is_measured_as_an_outcome(provider, kernel, telemetry):
+    provider.script("Plan.", call("Shop-upper", text="x" * 20_000))
+    result = await StepwisePlanner(max_tokens=4000).execute(kernel, "Go")
+    assert (result.outcome, result.iterations) == ("limit_reached", 1)
+    (span,) = [span for span in telemetry.spans() if span.name == "run_plan stepwise"]
+    assert span.attributes["kernlet.planner.outcome"] == "limit_reached"
+    assert span.attributes["kernlet.planner.input_tokens"] == 10
+
+
+async def test_stepwise_keeps_its_limit_and_shows_what_filters_give(provider, kernel):
+    @kernel.add_filter
+    async def cached(step: ModelCall, next):
+        step.result = CallResult(step.call, "cached")
+
+    provider.script("Plan.").default = call("Shop-times", a=1)
+    steps = []
+    await StepwisePlanner(max_iterations=2).execute(kernel, "Go", on_step=steps.append)
+    assert ([s.text for s in steps], len(provider.requests)) == (["Plan.", "cached", "cached"], 3)
+
+
+@pytest.mark.parametrize("runs", [True, False])
+async def test_a_filter_can_stop_stepwise(provider, kernel, runs):
+    @kernel.add_filter
+    async def stop(step: ModelCall, next):
+        if runs:
+            await next(step)
+        step.stop = True
+
+    provider.script("Plan.").default = call("Shop-times", a=1)
+    result = await StepwisePlanner().execute(kernel, "Go")
+    assert (result.outcome, len(provider.requests)) == ("stopped", 2)
+    assert result.answer == "Stopped: a filter ended the work at Shop.times."
+
+
+async def test_a_reducer_keeps_the_goal_of_stepwise(provider, kernel):
+    kernel.add_filter(MessageReducer(2))
+    provider.script("Plan.", call("Shop-times", a=1), "", "Done.")
+    await StepwisePlanner().execute(kernel, "The goal")
+    assert provider.said[1] == ("user", "The goal")
 
 
 @pytest.mark.model

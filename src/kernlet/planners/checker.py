@@ -1,28 +1,29 @@
 """Walks a plan's tree against the functions' schemas. It runs nothing."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from kernlet import Kernel, KernelError, KernelFunction, TemplateError
-from kernlet.contents.arguments import match_name
 from kernlet.errors import suggest
 from kernlet.planners.arguments import argument_problems
 from kernlet.planners.common import name_in_plans
+from kernlet.planners.errors import SHOWN
+from kernlet.planners.operands import operand_problems, result_of
 from kernlet.planners.scopes import Scope, Variables
-from kernlet.planners.shapes import ANYTHING, BOOLEAN, INTEGER, NOTHING, NUMBER, TEXT, Shape
+from kernlet.planners.shapes import ANYTHING, BOOLEAN, INTEGER, NOTHING, Shape
 from kernlet.templates import handlebars as tree
 
 GIVE_UP = "give_up"
 
-_ARITHMETIC = {"add": NUMBER, "subtract": NUMBER, "range": Shape.list_of([INTEGER])}
-_COMPARISONS = ("less", "greater")
-_RESULTS = {"or": BOOLEAN, "equals": BOOLEAN, "concat": TEXT, "json": TEXT, "log": NOTHING}
 _LOOP_DATA = {"index": INTEGER, "key": ANYTHING, "first": BOOLEAN, "last": BOOLEAN}
 
 
 class Checker:
     """After `check`, `problems` has each fault, and `inputs` the arguments that the plan reads.
+
+    `calls` has the offsets of the paths that are calls. The evaluation takes no other for one.
 
     Args:
         given: The names of the plan's arguments.
@@ -39,22 +40,30 @@ class Checker:
         more_to_come: bool,
         allow_loops: bool,
     ) -> None:
-        self._source, self._kernel, self._given = source, kernel, given
-        self._allowed = {function.qualified_name: function for function in allowed}
+        self._source, self._kernel, self._given = source, kernel, dict.fromkeys(given)
+        self.allowed = {function.qualified_name: function for function in allowed}
         self._more_to_come, self._allow_loops = more_to_come, allow_loops
         self._variables = Variables()
         self._ever_set: set[str] = set()
+        self._names = tree.Names(given)
         self._sets_any_name = False
         self.problems: list[TemplateError] = []
         self.inputs: dict[str, None] = {}
+        self.calls: set[int] = set()
 
     def check(self, body: tree.Body) -> None:
-        self._ever_set = _names_set(body)
+        self._ever_set = tree.names_set(body)
+        for name in self._ever_set:
+            self._names.add(name)
         self._body(body, Scope())
 
     def _problem(self, node: Any, problem: str) -> Shape:
         self.problems.append(TemplateError.at(self._source, node.offset, problem))
         return ANYTHING
+
+    def _hint(self, name: str, *known: Iterable[str]) -> str:
+        """A search of all names is slow, so only the problems that are shown get one."""
+        return suggest(name, itertools.chain(*known)) if len(self.problems) < SHOWN else ""
 
     def _body(self, body: tree.Body, scope: Scope) -> None:
         for node in body:
@@ -68,12 +77,15 @@ class Checker:
     def _head(self, head: tree.Path | tree.Call, scope: Scope) -> Shape:
         """Alone in its braces, a name may be a call with no arguments."""
         if isinstance(head, tree.Path) and self._looks_like_call(head, scope):
+            self.calls.add(head.offset)
             head = tree.Call(head.offset, head.name, (), {})
         return self._value(head, scope)
 
     def _looks_like_call(self, path: tree.Path, scope: Scope) -> bool:
         first = path.parts[0] if path.plain else None
-        if first is None or first in scope.parameters or self._is_variable(first):
+        if first is None or first in scope.parameters or first in self._names:
+            return False
+        if scope.this is not None and scope.this.declares(first):
             return False
         if path.name in tree.HELPERS:
             return tree.HELPERS[path.name].bare
@@ -83,9 +95,6 @@ class Checker:
             return True
         is_field = scope.this is not None and scope.this.field(first) is not None
         return not is_field and ("-" in first or first in self._kernel.plugins)
-
-    def _is_variable(self, name: str) -> bool:
-        return name in self._variables.shapes or bool(match_name(name, self._given))
 
     def _find(self, name: str) -> KernelFunction | None:
         try:
@@ -106,11 +115,11 @@ class Checker:
         positional = [(value, self._value(value, scope)) for value in node.positional]
         named = {name: (value, self._value(value, scope)) for name, value in node.named.items()}
         if node.name == GIVE_UP:
-            wrong = len(positional) != 1 or named
+            wrong = reason_of(node) is None
             return self._problem(node, "give_up takes one reason.") if wrong else ANYTHING
         function = self._find(node.name)
-        if function is None or function.qualified_name not in self._allowed:
-            hint = suggest(node.name, [*map(name_in_plans, self._allowed.values()), *tree.HELPERS])
+        if function is None or function.qualified_name not in self.allowed:
+            hint = self._hint(node.name, map(name_in_plans, self.allowed.values()), tree.HELPERS)
             return self._problem(node, f"There is no function '{node.name}'.{hint}")
         for place, problem in argument_problems(function, node, positional, named):
             self._problem(place, problem)
@@ -139,32 +148,36 @@ class Checker:
         )
 
     def _name(self, node: Any, name: str, scope: Scope) -> Shape:
-        """Inside a block a name is a parameter, a field of `this`, or what `set` made."""
+        """A name is a block parameter, or else a variable, or else a field of `this`."""
         if name in scope.parameters:
             return scope.parameters[name]
         if scope.this is None:
             return self._variable(node, name, scope)
-        if (found := scope.this.field(name)) is not None:
-            return ANYTHING if name in self._ever_set else found
-        if name in self._variables.shapes or name in scope.excused or self._sets_any_name:
-            return self._variables.shapes.get(name, ANYTHING)
-        if name in self._ever_set and not self._is_variable(name):
-            return self._problem(node, f"'{name}' is used before it is set.")
-        hint = f" Write @root.{name} for the plan's argument." * self._is_variable(name)
-        return self._problem(node, f"There is no field '{name}' here, in {scope.this}.{hint}")
+        if name in self._names:
+            if not scope.named and scope.this.declares(name):
+                return self._problem(node, tree.ambiguity(name))
+            return self._variable(node, name, scope)
+        # A block that names its item reads the fields through that name.
+        likely_argument = self._more_to_come and scope.named and not scope.this.alternatives
+        if not likely_argument and (found := scope.this.field(name)) is not None:
+            return found
+        if self._more_to_come or self._sets_any_name:
+            return self._variable(node, name, scope)
+        return self._problem(node, f"There is no field '{name}' in {scope.this}, and no variable.")
 
     def _variable(self, node: Any, name: str, scope: Scope) -> Shape:
-        if key := match_name(name, self._variables.shapes):
+        if key := self._names.among(name, self._variables.shapes):
             return self._variables.shapes[key]
-        if name in scope.excused or self._sets_any_name:
-            return ANYTHING
-        if self._is_variable(name) or (self._more_to_come and name not in self._ever_set):
+        if self._names.among(name, self._given):
             self.inputs.setdefault(name)
-            return ANYTHING
-        hint = (
-            "" if name in self._ever_set else suggest(name, [*self._variables.shapes, *self._given])
-        )
-        return self._problem(node, f"'{name}' is used before it is set.{hint}")
+        elif name not in scope.excused and not self._sets_any_name:
+            if name in self._ever_set:
+                return self._problem(node, f"'{name}' is used before it is set.")
+            if not self._more_to_come:
+                hint = self._hint(name, self._variables.shapes, self._given)
+                return self._problem(node, f"'{name}' is used before it is set.{hint}")
+            self.inputs.setdefault(name)
+        return ANYTHING
 
     def _fields(self, node: Any, shape: Shape, names: Sequence[str]) -> Shape:
         for name in names:
@@ -178,6 +191,7 @@ class Checker:
         first = values[0].known[0] if values and len(values[0].known) == 1 else None
         if name == "set":
             if isinstance(first, str):
+                self._names.add(first)
                 self._variables.set(first, values[1])
             elif values[0].kinds == {"string"}:
                 self._sets_any_name = True
@@ -187,12 +201,8 @@ class Checker:
         if name in ("get", "lookup"):
             shape, keys = values[0], values[1:]
             if name == "get" and isinstance(first, str):
-                head, *rest = [first] if self._is_variable(first) else first.split(".")
-                local = scope.this is not None and not self._is_variable(head)
-                found = local and (
-                    head in scope.parameters or (scope.this and scope.this.field(head))
-                )
-                shape = (self._name if found else self._variable)(call, head, scope)
+                head, *rest = [first] if first in self._names else first.split(".")
+                shape = (self._variable if head in self._names else self._name)(call, head, scope)
                 shape = self._fields(call, shape, rest)
             elif name == "get" and shape.may_be("string"):
                 return ANYTHING  # the name of a variable
@@ -200,14 +210,10 @@ class Checker:
                 return self._fields(call, shape, [str(key.known[0]) for key in keys])
             return shape.item()
         if name == "array":
-            spelt = all(len(value.known) == 1 for value in values)
-            return Shape.literal([v.known[0] for v in values]) if spelt else Shape.list_of(values)
-        if name in _ARITHMETIC or name.startswith(_COMPARISONS):
-            for value in values:
-                if not _may_be_number(value):
-                    self._problem(call, f"'{name}' takes numbers, but is given {value}.")
-            return _ARITHMETIC.get(name, BOOLEAN)
-        return _RESULTS.get(name, ANYTHING)
+            return Shape.array(values)
+        for problem in operand_problems(name, values):
+            self._problem(call, problem)
+        return result_of(name)
 
     def _block(self, block: tree.Block, scope: Scope) -> None:
         head, maybe = block.expression, scope.conditional()
@@ -240,29 +246,15 @@ class Checker:
             self._problem(block, "Loops are not allowed. For a condition, use {{#if}}.")
         if not over.may_be("array", "object"):
             self._problem(block, f"A loop needs a list or an object, but is given {over}.")
-        changing = _names_set(block.body)
+        changing = tree.names_set(block.body)
         for name in changing & self._variables.shapes.keys():  # an earlier turn may have set it
             self._variables.set(name, ANYTHING)
         inner = scope.enter(over.item(), block.parameters, ANYTHING)
         return replace(inner, in_loop=True, later=scope.later | changing)
 
 
-def _names_set(body: tree.Body) -> set[str]:
-    calls = (n for n in tree.walk(body) if isinstance(n, tree.Call) and n.name == "set")
-    names = (tree.HELPERS["set"].values(call)[0] for call in calls)
-    return {str(name.value) for name in names if isinstance(name, tree.Literal)}
-
-
-def _may_be_number(shape: Shape) -> bool:
-    def is_number(value: Any) -> bool:
-        try:
-            float(value)
-        except (TypeError, ValueError, OverflowError):
-            return isinstance(value, int)
-        return not isinstance(value, bool)
-
-    return (
-        any(map(is_number, shape.known))
-        if shape.known
-        else shape.may_be("integer", "number", "string")
-    )
+def reason_of(call: tree.Call) -> tree.Expression | None:
+    """The one value of a `give_up`, by position or as `reason=`."""
+    values = [*call.positional, *call.named.values()]
+    fits = call.name == GIVE_UP and len(values) == 1 and call.named.keys() <= {"reason"}
+    return values[0] if fits else None

@@ -77,7 +77,7 @@ def measured(planner: str, phase: str) -> Iterator[Measure]:
             yield measure
         except Exception as error:
             measure.outcome = type(error).__name__
-            if isinstance(error, KernelError) and error.usage:
+            if isinstance(error, KernelError) and error.usage and measure.usage == Usage():
                 measure.usage = error.usage
             raise
         finally:

@@ -1,7 +1,7 @@
 """Draws a plan as a Mermaid flowchart: its function calls, conditions and loops."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Container
 
 from kernlet.contents import to_text
 from kernlet.templates import handlebars as tree
@@ -11,8 +11,10 @@ Ends = list[tuple[str, str]]
 
 
 class Flowchart:
-    def __init__(self, is_function: Callable[[str], bool]) -> None:
-        self._is_function = is_function
+    """`calls` has the offsets of the paths that are calls."""
+
+    def __init__(self, calls: Container[int]) -> None:
+        self._bare_calls = calls
         self._lines = ["flowchart TD"]
         self._count = 0
 
@@ -36,7 +38,7 @@ class Flowchart:
         for node in body:
             if isinstance(node, tree.Output | tree.Block):
                 head = node.expression
-                if isinstance(head, tree.Path) and self._is_function(head.name):
+                if isinstance(head, tree.Path) and head.offset in self._bare_calls:
                     head = tree.Call(head.offset, head.name, (), {})
                 ends = self._calls(head, ends)
             if isinstance(node, tree.Block):

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from kernlet import DocumentError, KernelError, TemplateError
+from kernlet import DocumentError, FunctionError, KernelError, TemplateError
 
-_SHOWN = 20
+SHOWN = 20
+"""How many of a plan's problems its error spells out."""
 
 
 class PlanError(KernelError):
@@ -15,13 +16,17 @@ class PlanError(KernelError):
         self.problems, self.template = list(problems), template
 
     def __str__(self) -> str:
-        lines = ["The plan cannot run:", *map(str, self.problems[:_SHOWN])]
-        more = len(self.problems) - _SHOWN
+        lines = ["The plan cannot run:", *map(str, self.problems[:SHOWN])]
+        more = len(self.problems) - SHOWN
         return "\n".join(lines + [f"And {more} more."] * (more > 0))
 
 
 class PlanStepError(DocumentError):
     """A step failed, for the reason in `__cause__`. `call_results` has the steps before it."""
+
+
+class SpokenStepError(PlanStepError, FunctionError):
+    """A step's `FunctionError`, which goes on to the model that called the plan as a function."""
 
 
 class CannotPlan(KernelError):

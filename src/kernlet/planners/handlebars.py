@@ -1,6 +1,5 @@
 """Has a model write a plan, and mend it until it passes the check."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,17 +11,17 @@ from kernlet import (
     KernelArguments,
     KernelError,
     KernelFunction,
-    TemplateError,
+    Message,
 )
 from kernlet.contents import to_text
-from kernlet.planners.checker import GIVE_UP
+from kernlet.planners.checker import reason_of
 from kernlet.planners.common import PromptSource, function_manual, load_prompt, measured
 from kernlet.planners.errors import CannotPlan, PlanError
 from kernlet.planners.plan import HandlebarsPlan
+from kernlet.planners.replies import faulty, plan_in
 from kernlet.settings import SettingsLike
 from kernlet.templates import handlebars as tree
 
-_FENCED = re.compile(r"^[ \t]*(`{3,})[^`\n]*\n(.*?)(?:^[ \t]*\1[ \t]*$|\1\s*\Z|\Z)", re.M | re.S)
 _PREVIEW = 500
 
 
@@ -54,7 +53,12 @@ class HandlebarsPlanner:
         self._prompt = KernelFunction.from_prompt(config)
 
     async def create_plan(
-        self, kernel: Kernel, goal: str, arguments: Mapping[str, Any] | str | None = None
+        self,
+        kernel: Kernel,
+        goal: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        context: Any = None,
     ) -> HandlebarsPlan:
         """A plan that has passed its check. The model sees the start of each argument.
 
@@ -67,7 +71,7 @@ class HandlebarsPlanner:
             return await self._create(kernel, goal, KernelArguments(arguments))
 
         with measured("handlebars", "create") as measure:
-            result = await kernel.invoke(create_plan, settings=self._settings)
+            result = await kernel.invoke(create_plan, settings=self._settings, context=context)
             measure.outcome, measure.usage = "created", result.usage
         plan: HandlebarsPlan = result.value
         return plan
@@ -88,9 +92,9 @@ class HandlebarsPlanner:
             reply = await kernel.invoke(self._prompt, variables, settings=self._settings)
             try:
                 if reply.finish_reason == "length":
-                    raise _fault("The reply was cut off. Write a shorter plan.", reply.text)
+                    raise faulty("The reply was cut off. Write a shorter plan.", reply.text)
                 plan = HandlebarsPlan(
-                    _extract(reply.text),
+                    plan_in(reply.text),
                     functions=functions,
                     exclude=exclude,
                     allow_loops=self._allow_loops,
@@ -103,7 +107,8 @@ class HandlebarsPlanner:
                 if len(attempts) // 2 == self._max_repairs:
                     raise
                 attempts.add_assistant_message(error.template or "(nothing)")
-                attempts.add_user_message(f"{error}\nReply with the whole plan again, corrected.")
+                request = f"{error}\nReply with the whole plan again, corrected."
+                attempts.add(Message.follow_up(request))
 
 
 def _preview(value: Any) -> str:
@@ -114,30 +119,10 @@ def _preview(value: Any) -> str:
     return text[:_PREVIEW] + "…" * (len(text) > _PREVIEW)
 
 
-def _fault(problem: str, reply: str) -> PlanError:
-    return PlanError([TemplateError(problem)], reply)
-
-
-def _extract(reply: str) -> str:
-    """The plan in a reply: its code block, or else the lines from its first tag to its last."""
-    reply = reply.replace("\r\n", "\n")
-    blocks = [found[2] for found in _FENCED.finditer(reply) if "{{" in found[2]]
-    if len(blocks) > 1:
-        raise _fault("The reply has several plans. Write the whole plan in one code block.", reply)
-    if blocks:
-        return blocks[0].strip()
-    if "{{" not in reply:
-        raise _fault("The reply has no plan in it.", reply)
-    start = reply.rfind("\n", 0, reply.index("{{")) + 1
-    end = reply.find("\n", max(reply.rfind("}}"), reply.rfind("{{")))
-    return reply[start : end if end >= 0 else None].strip("` \t")
-
-
 def _raise_if_it_gives_up(plan: HandlebarsPlan) -> None:
     """Only where it is sure to: in a branch, `give_up` is part of a plan that may well work."""
     for node in plan.tree:
-        match node:
-            case tree.Output(
-                expression=tree.Call(name=name, positional=[tree.Literal(value=reason)])
-            ) if name == GIVE_UP:
-                raise CannotPlan(to_text(reason) or "The model gave no reason.")
+        if isinstance(node, tree.Output) and isinstance(node.expression, tree.Call):
+            reason = reason_of(node.expression)
+            if isinstance(reason, tree.Literal):
+                raise CannotPlan(to_text(reason.value) or "The model gave no reason.")

@@ -11,6 +11,7 @@ from kernlet import (
     CallResult,
     FunctionCall,
     FunctionCallBehavior,
+    FunctionError,
     FunctionResult,
     Kernel,
     KernelArguments,
@@ -25,7 +26,7 @@ from kernlet.functions import Parameter, Signature, count_call, usage_so_far
 from kernlet.planners.checker import GIVE_UP, Checker
 from kernlet.planners.common import measured
 from kernlet.planners.diagrams import Flowchart
-from kernlet.planners.errors import CannotPlan, PlanError, PlanStepError
+from kernlet.planners.errors import CannotPlan, PlanError, PlanStepError, SpokenStepError
 from kernlet.settings import SettingsLike
 from kernlet.templates import RenderedPrompt, Rendition, handlebars
 
@@ -67,6 +68,9 @@ class HandlebarsPlan:
         Returns the names of the arguments that it reads. Without `arguments`, any variable that it
         never sets is taken to be one.
         """
+        return list(self._checked(kernel, arguments).inputs)
+
+    def _examined(self, kernel: Kernel, arguments: Collection[str] | None) -> Checker:
         checker = Checker(
             self.template,
             kernel,
@@ -76,9 +80,13 @@ class HandlebarsPlan:
             allow_loops=self.allow_loops,
         )
         checker.check(self.tree)
+        return checker
+
+    def _checked(self, kernel: Kernel, arguments: Collection[str] | None) -> Checker:
+        checker = self._examined(kernel, arguments)
         if checker.problems:
             raise PlanError(checker.problems, self.template)
-        return list(checker.inputs)
+        return checker
 
     async def invoke(
         self,
@@ -102,10 +110,7 @@ class HandlebarsPlan:
         return _PlanFunction(self, name, description, self.check(kernel), None)
 
     def to_mermaid(self, kernel: Kernel) -> str:
-        def is_function(name: str) -> bool:
-            return ("-" in name or "." in name) and kernel.plugins.find(name) is not None
-
-        return Flowchart(is_function).draw(self.tree)
+        return Flowchart(self._examined(kernel, None).calls).draw(self.tree)
 
     def __str__(self) -> str:
         return self.template
@@ -150,10 +155,13 @@ class _PlanFunction(KernelFunction):
             call: handlebars.Call, positional: list[Any], named: dict[str, Any], _: Any
         ) -> Any:
             if call.name == GIVE_UP:
-                raise CannotPlan(to_text(positional[0]))
+                raise CannotPlan(to_text([*positional, *named.values()][0]))
             function = kernel.plugins.function(call.name)
-            pairs = (*zip(function.signature.by_name, positional, strict=False), *named.items())
-            given = {name: value for name, value in pairs if value is not handlebars.MISSING}
+            if function.qualified_name not in checked.allowed:  # a step may change the plugins
+                raise PlanStepError.at(
+                    plan.template, call.offset, f"The plan may not call {function.qualified_name}."
+                )
+            given = dict(zip(function.signature.by_name, positional, strict=False)) | named
             try:
                 count_call()
                 # A function gets only what the plan hands it, so the check is the whole truth.
@@ -163,22 +171,31 @@ class _PlanFunction(KernelFunction):
                 if isinstance(error, RunStopped):
                     error.add_note(str(TemplateError.at(plan.template, call.offset, f"{said}.")))
                     raise
-                cause = error if isinstance(error, KernelError) else repr(error)
-                raise PlanStepError.at(
-                    plan.template, call.offset, f"{said}, failed: {cause}"
+                spoken = self._done is None and isinstance(error, FunctionError)
+                raise (SpokenStepError if spoken else PlanStepError).at(
+                    plan.template, call.offset, f"{said}, failed: {_quotable(error)}"
                 ) from error
             done.append(_record(function, given, outcome.value))
             return outcome.value
 
         with measured("handlebars", "run") as measure:
-            plan.check(kernel, variables)
-            evaluation = plan._compiled.evaluation(_PlanRendition(kernel, variables), run)
+            checked = plan._checked(kernel, variables)
+            rendition = _PlanRendition(kernel, variables)
+            evaluation = plan._compiled.strict_evaluation(rendition, run, checked.calls)
             try:
                 text = str(RenderedPrompt(await evaluation.run())).strip()
+            except TemplateError as error:
+                cause = error.__cause__ or error
+                raise PlanStepError(_quotable(cause), error.line, error.column) from cause
             finally:
                 measure.usage = usage_so_far()
             measure.outcome = "done"
         return FunctionResult(text, call_results=done, variables=evaluation.variables)
+
+
+def _quotable(error: BaseException) -> str:
+    """The text of an exception that is not ours may hold a secret."""
+    return str(error) if isinstance(error, KernelError) else type(error).__name__
 
 
 def _record(function: KernelFunction, given: dict[str, Any], value: Any) -> CallResult:

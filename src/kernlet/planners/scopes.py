@@ -14,6 +14,7 @@ class Scope:
 
     Attributes:
         this: `None` at the top, where `this` is the plan's variables.
+        named: Whether the block has a parameter for `this`.
         later: Variables that a loop around this place sets further down.
         excused: Those of them that may be read here, since a condition may skip the first turn.
     """
@@ -21,13 +22,15 @@ class Scope:
     this: Shape | None = None
     outer: Scope | None = None
     parameters: Mapping[str, Shape] = field(default_factory=dict)
+    named: bool = False
     in_loop: bool = False
     later: frozenset[str] = frozenset()
     excused: frozenset[str] = frozenset()
 
     def enter(self, this: Shape, names: Iterable[str], *others: Shape) -> Scope:
         bound = dict(zip(names, (this, *others), strict=False))
-        return replace(self, this=this, outer=self, parameters={**self.parameters, **bound})
+        parameters = {**self.parameters, **bound}
+        return replace(self, this=this, outer=self, parameters=parameters, named=bool(bound))
 
     def conditional(self) -> Scope:
         return replace(self, excused=self.later) if self.later != self.excused else self

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ Json = dict[str, Any]
 
 _DEPTH = 4
 _MOST_ALTERNATIVES = 16
+_MOST_NESTED = 100
 _BECOMES = {
     "integer": {"integer", "number", "string", "boolean"},
     "number": {"integer", "number", "string", "boolean"},
@@ -40,14 +41,30 @@ class Shape:
 
     @classmethod
     def literal(cls, value: Any) -> Shape:
-        if isinstance(value, list):
-            return cls(cls.list_of(map(cls.literal, value)).alternatives, (value,))
         return cls(cls.of({"const": value}).alternatives, (value,))
 
     @classmethod
     def list_of(cls, items: Iterable[Shape]) -> Shape:
         schema = {"type": "array", "items": either(items)}
         return cls(((schema, schema),))
+
+    @classmethod
+    def array(cls, items: Sequence[Shape]) -> Shape:
+        """A list of these items. Its value is known if theirs are, and they are small."""
+        shape = cls.list_of(items)
+        values = [item.known[0] for item in items if len(item.known) == 1]
+        spelt = len(values) == len(items) and _is_small(values)
+        return cls(shape.alternatives, (values,)) if spelt else shape
+
+    @property
+    def options(self) -> list[Any]:
+        """The members of its enums, if it can be nothing else but null."""
+        listed = [schema.get("enum") for schema, _ in self.alternatives if not _is_null(schema)]
+        return [option for enum in listed if enum for option in enum] if all(listed) else []
+
+    def declares(self, name: str) -> bool:
+        """Whether a schema lists this field. `field` also allows those that it may have."""
+        return any(match_name(name, each.get("properties") or ()) for each, _ in self.alternatives)
 
     @property
     def kinds(self) -> set[str]:
@@ -118,6 +135,18 @@ def either(shapes: Iterable[Shape]) -> Shape:
         return ANYTHING
     known = {id(v): v for s in shapes for v in s.known} if all(s.known for s in shapes) else {}
     return Shape(tuple(found.values()), tuple(known.values()))
+
+
+def _is_null(schema: Json) -> bool:
+    return schemas.kinds(schema) == {"null"}
+
+
+def _is_small(values: list[Any]) -> bool:
+    """Lists that hold one another can double with each step of a plan."""
+    lists, room = [value for value in values if isinstance(value, list)], _MOST_NESTED
+    while lists and (room := room - len(lists[-1])) >= 0:
+        lists += [value for value in lists.pop() if isinstance(value, list)]
+    return room >= 0
 
 
 def _inner(schema: Any, root: Json) -> Shape:

@@ -1,7 +1,8 @@
 """Writes a plan in words, and works through it by function calling."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,17 +15,19 @@ from kernlet import (
     FunctionError,
     FunctionResult,
     Kernel,
+    KernelError,
     KernelFunction,
+    Message,
     PromptExecutionSettings,
     RunStopped,
     Usage,
 )
 from kernlet.filters import ModelCall, ModelRequest, Next
-from kernlet.planners.common import PromptSource, function_manual, load_prompt, measured
+from kernlet.planners.common import Measure, PromptSource, function_manual, load_prompt, measured
 from kernlet.settings import SettingsLike
 from kernlet.tokens import estimate_request
 
-Outcome = Literal["answered", "needs_input", "limit_reached"]
+Outcome = Literal["answered", "needs_input", "limit_reached", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Step:
 
 @dataclass
 class StepwiseResult:
-    """`answer` is never empty: it is the answer, the question, or the limit that was reached."""
+    """`answer` is never empty: it is the answer, the question, or why the work stopped."""
 
     outcome: Outcome = "limit_reached"
     answer: str = ""
@@ -137,25 +140,30 @@ class StepwisePlanner:
 
         async def one_round(step: ModelCall, next: Next) -> None:
             await next(step)
-            if step.history is result.history and step.result:
-                step.stop = True
+            if step.history is not result.history:
+                return
+            if step.stop:
+                result.outcome = "stopped"
+                result.answer = f"Stopped: a filter ended the work at {step.call.name}."
+            step.stop = True
+            if step.result:
                 await tell(Step(result.iterations, step.result.text, step.result))
 
         kernel = kernel.copy()
+        # The length is that of the request as it is sent, and a call's result is the final one.
         kernel.add_filter(self._check_length)
-        kernel.add_filter(one_round)
+        kernel.filters.add(one_round, outermost=True)
         functions = kernel.plugins.select(self._scope.functions, self._scope.exclude)
 
         async def execute_stepwise() -> None:
-            try:
-                if history is None:
-                    await self._plan(kernel, goal, functions, result)
-                    await tell(Step(0, result.plan))
-                else:
-                    result.history.add_user_message(goal)
-                await self._work(kernel, functions, result)
-            except _TooLong as error:
-                result.answer = str(error)
+            if history is None:
+                await self._plan(kernel, goal, functions, result)
+                if result.answer:
+                    return
+                await tell(Step(0, result.plan))
+            else:
+                result.history.add_user_message(goal)
+            await self._work(kernel, functions, result)
 
         run = await kernel.invoke(execute_stepwise, settings=self._settings, context=context)
         result.usage = run.usage
@@ -177,13 +185,13 @@ class StepwisePlanner:
         self, kernel: Kernel, goal: str, functions: list[KernelFunction], result: StepwiseResult
     ) -> None:
         variables = {"goal": goal, "functions": function_manual(functions)}
-        with measured("stepwise", "create") as measure:
+        with _phase("create", result) as measure:
             written = await kernel.invoke(self._plan_prompt, variables, settings=self._settings)
             measure.outcome, measure.usage = "created", written.usage
-        result.plan = variables["plan"] = written.text.strip()
-        result.history = ChatHistory(
-            messages=(await self._step_template.render(kernel, variables)).messages
-        )
+        if not result.answer:
+            result.plan = variables["plan"] = written.text.strip()
+            opening = await self._step_template.render(kernel, variables)
+            result.history = _as_one_turn(opening.messages)
 
     async def _work(
         self, kernel: Kernel, functions: list[KernelFunction], result: StepwiseResult
@@ -191,10 +199,16 @@ class StepwisePlanner:
         behavior = FunctionCallBehavior.auto([*functions, _ASK_USER])
         offering = PromptExecutionSettings(function_call_behavior=behavior)
         settings = self._step_settings.merged(self._settings).merged(offering)
-        with measured("stepwise", "run") as measure:
+        with _phase("run", result) as measure:
             while not result.answer and result.iterations < self.max_iterations:
                 result.iterations += 1
-                turn = await kernel.chat(result.history, settings)
+                length = len(result.history)
+                try:
+                    turn = await kernel.chat(result.history, settings)
+                except _TooLong:
+                    if len(result.history) == length:  # it was this request, not a function's own
+                        result.iterations -= 1
+                    raise
                 measure.usage += turn.usage
                 _read(turn, result)
             result.answer = (
@@ -203,10 +217,36 @@ class StepwisePlanner:
             measure.outcome = result.outcome
 
 
+@contextlib.contextmanager
+def _phase(name: str, result: StepwiseResult) -> Iterator[Measure]:
+    """A measured phase, for which the limit on tokens is an outcome and not a failure."""
+    with measured("stepwise", name) as measure:
+        try:
+            yield measure
+        except KernelError as error:
+            measure.usage += error.usage or Usage()
+            if not isinstance(error, _TooLong):
+                raise
+            measure.outcome = result.outcome = "limit_reached"
+            result.answer = str(error)
+
+
+def _as_one_turn(messages: Sequence[Message]) -> ChatHistory:
+    """A reducer keeps the newest turn whole, so the goal must be in that turn."""
+    history, begun = ChatHistory(), False
+    for message in messages:
+        follows = begun and message.begins_turn and all(isinstance(p, str) for p in message.parts)
+        history.add(Message.follow_up(message.text) if follows else message)
+        begun = begun or message.begins_turn
+    return history
+
+
 def _read(turn: FunctionResult[Any], result: StepwiseResult) -> None:
     """Set the answer if this turn ends the work."""
     asked = [r.text for r in turn.call_results if r.call.name == _ASK_USER.name and not r.error]
     text = turn.choices[0].text.strip()
+    if result.outcome == "stopped":
+        return
     if asked:
         result.outcome, result.answer = "needs_input", "\n".join(asked)
     elif turn.finish_reason in ("content_filter", "refusal"):
@@ -218,4 +258,6 @@ def _read(turn: FunctionResult[Any], result: StepwiseResult) -> None:
     elif text:
         result.outcome, result.answer = "answered", text
     else:
-        result.history.add_user_message("Your reply was empty. Go on, answer, or ask the user.")
+        result.history.add(
+            Message.follow_up("Your reply was empty. Go on, answer, or ask the user.")
+        )

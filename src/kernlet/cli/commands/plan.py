@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from kernlet import Kernel, run_sync
+from kernlet import Kernel, KernelError, run_sync
 from kernlet.cli import options, terminal
 from kernlet.cli.approvals import confirm
 from kernlet.cli.assignments import assignment
@@ -42,7 +42,7 @@ def plan(
 
     The plan is checked and shown on standard error, and runs only if you agree.
     """
-    from kernlet.planners import HandlebarsPlan, HandlebarsPlanner
+    from kernlet.planners import HandlebarsPlan, HandlebarsPlanner, PlanStepError
 
     if not goal and not load:
         raise click.UsageError("Give a goal, or --load a plan.")
@@ -67,7 +67,16 @@ def plan(
         return terminal.write(made.to_mermaid(kernel) + "\n")
     _agree(made.template, yes)
     kernel.add_filter(_show_step)
-    terminal.write(run_sync(made.invoke(kernel, arguments)).text + "\n")
+    try:
+        terminal.write(run_sync(made.invoke(kernel, arguments)).text + "\n")
+    except PlanStepError as error:
+        cause = error.__cause__
+        while isinstance(cause, PlanStepError):
+            cause = cause.__cause__
+        if cause is None or isinstance(cause, KernelError) or not str(cause):
+            raise
+        # The error leaves this text out, but whoever is at the terminal ran the function.
+        raise click.ClickException(terminal.printable(f"{error}: {cause}")) from error
 
 
 def _agree(text: str, yes: bool) -> None:
@@ -92,7 +101,7 @@ def _stepwise(kernel: Kernel, goal: str, yes: bool) -> None:
             terminal.note(f"{terminal.describe(step.result.call)} → {step.text}")
 
     result = run_sync(StepwisePlanner().execute(kernel, goal, on_step=watch))
-    if result.outcome == "limit_reached":
+    if result.outcome in ("limit_reached", "stopped"):
         raise click.ClickException(result.answer)
     terminal.write(result.answer + "\n")
     if result.outcome == "needs_input":

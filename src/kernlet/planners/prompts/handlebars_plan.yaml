@@ -18,14 +18,15 @@ template: |
   ```
 
   That is only an example. A call inside another goes in parentheses. The helpers are set, get, if,
-  unless, with, array, concat, json, or, add, subtract, equals, less_than and greater_than.
+  unless, with, array, concat, json, and, or, not, add, subtract, equals, less_than and
+  greater_than. Test a value that may be missing with if before you use it.
   If the functions cannot meet the goal, or it needs a fact that nobody gave, make nothing up.
   Reply with just {{give_up "what is missing"}}.
   {{{{/raw}}}}
   {{#if allow_loops}}
   {{{{raw}}}}
-  Loop with {{#each list as |item|}}…{{/each}}, also over (range 0 3). Inside a loop, a variable
-  that was given to you is @root.name.
+  Loop with {{#each list as |item|}}…{{/each}}, also over (range 0 3). Read the item's fields
+  as item.name.
   {{{{/raw}}}}
   {{else}}
   Loops are not allowed.
