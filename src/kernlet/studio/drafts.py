@@ -94,6 +94,7 @@ def placed(error: DocumentError, texts: Texts) -> dict[str, Any]:
         "message": error.problem,
         "file": file if file in texts else None,
         "line": error.line,
+        "column": error.column,
         "template_line": template_line,
     }
 

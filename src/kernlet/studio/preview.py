@@ -5,6 +5,7 @@ import dataclasses
 import re
 import secrets
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from kernlet import (
@@ -45,7 +46,9 @@ async def preview(kernel: Kernel, draft: Draft, values: Json, model: str | None)
         )
         if rehearsal.has_calls:
             problem["message"] += " A run may differ, since the preview runs no function."
-        if problem not in shown["problems"]:
+        # The check and the rendering may both find one fault, in different words.
+        same = itemgetter("file", "line", "column") if problem["line"] else itemgetter("message")
+        if same(problem) not in map(same, shown["problems"]):
             shown["problems"].append(problem)
     return shown
 

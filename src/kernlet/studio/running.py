@@ -61,22 +61,21 @@ class RunRoutes:
                 kernel = await asyncio.to_thread(self._library.kernel)
                 timeline = Timeline(kernel, events, self._approvals)
                 try:
-                    draft = asked.draft
-                    prompt = KernelFunction.from_prompt(draft.config()) if draft else None
-                    stream = self._stream(kernel, asked, prompt)
+                    function = _function(kernel, asked)
+                    stream = self._stream(kernel, asked, function)
                 except KernelError as error:
                     raise Rejection(422, "run_failed", explain(error)) from None
-                await timeline.follow(stream, prompt)
+                await timeline.follow(stream, function)
 
         return await events.respond(work)
 
-    def _stream(self, kernel: Kernel, asked: _Run, prompt: KernelFunction | None) -> Stream[Any]:
+    def _stream(self, kernel: Kernel, asked: _Run, function: KernelFunction | None) -> Stream[Any]:
         settings: dict[str, Any] = {"service_id": asked.model}
         if turn := asked.chat:
             settings["system_prompt"] = turn.system or None
             settings["function_call_behavior"] = "auto" if turn.functions else None
             return kernel.chat_stream(self._history(turn), settings)
-        function = prompt or kernel.plugins.function(asked.function or "")
+        assert function is not None
         return kernel.invoke_stream(function, asked.values, settings=settings)
 
     def _history(self, turn: _Turn) -> ChatHistory:
@@ -96,3 +95,9 @@ class RunRoutes:
             raise Rejection(404, "approval_not_found", "That call is no longer waiting.")
         waiting.set_result(Decision(answer.approved, answer.reason))
         return web.json_response({})
+
+
+def _function(kernel: Kernel, asked: _Run) -> KernelFunction | None:
+    if asked.draft:
+        return KernelFunction.from_prompt(asked.draft.config())
+    return None if asked.function is None else kernel.plugins.function(asked.function)

@@ -50,16 +50,16 @@ class Timeline:
     def __init__(self, kernel: Kernel, events: Events, approvals: Approvals) -> None:
         self._events, self._approvals = events, approvals
         self._ids = itertools.count()
-        self._prompt: KernelFunction | None = None
+        self._root: KernelFunction | None = None
         named = ("KEY", "TOKEN", "SECRET", "PASSWORD")
         self._secrets = [v for k, v in os.environ.items() if k.endswith(named) and len(v) >= 12]
         kernel.approver = self._approve
         for filter in (self._request, self._model_call, self._invocation):
             kernel.add_filter(filter)
 
-    async def follow(self, stream: Stream[Any], prompt: KernelFunction | None = None) -> None:
-        """Read a run to its end. `prompt` is the run itself, and so is not one of its steps."""
-        self._prompt, began = prompt, time.perf_counter()
+    async def follow(self, stream: Stream[Any], root: KernelFunction | None = None) -> None:
+        """Read a run to its end. `root` is the run itself, and so is not one of its steps."""
+        self._root, began = root, time.perf_counter()
         try:
             async with stream:
                 async for chunk in stream:
@@ -122,7 +122,7 @@ class Timeline:
 
     async def _invocation(self, context: Invocation, next: Next) -> None:
         function = context.function
-        if context.call or function is self._prompt:
+        if context.call or function is self._root:
             await next(context)
             return
         given = {k: v for k, v in context.arguments.items() if k in function.signature.by_name}

@@ -22,7 +22,8 @@ def encoded_like(original: bytes, text: str) -> bytes:
     new_ends = [usual] * len(lines)
     if len(counts) > 1:
         matcher = difflib.SequenceMatcher(None, [line.rstrip(b"\r\n") for line in old], lines)
-        for was, now, size in matcher.get_matching_blocks():
+        for _, was, was_end, now, now_end in matcher.get_opcodes():
+            size = min(was_end - was, now_end - now)
             new_ends[now : now + size] = [end or usual for end in ends[was : was + size]]
     new_ends[-1] = b""
     return mark + b"".join(line + end for line, end in zip(lines, new_ends, strict=True))

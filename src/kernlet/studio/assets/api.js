@@ -47,7 +47,7 @@ export async function stream(body, signal, onEvent) {
   const response = await request("run", body, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let part; !(part = await reader.read()).done; ) {
+  for (let part; !(part = await reader.read()).done;) {
     const lines = (rest + part.value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((line) => line.startsWith("data: "))) {

@@ -8,16 +8,27 @@ export function chatView({ overview }) {
   const model = modelPicker(overview.models);
   const functions = el("input", { type: "checkbox", checked: true });
   const system = el("textarea", { rows: 1, placeholder: "How the model should behave" });
-  const input = el("textarea", { rows: 1, placeholder: "Write a message", "aria-label": "Message" });
+  const input = el("textarea", {
+    rows: 1,
+    placeholder: "Write a message",
+    "aria-label": "Message",
+  });
   const turns = el("div.stack");
-  const body = el("div.body", {}, el("div.column.stack", {}, labelled("Instructions", system), turns));
+  const body = el(
+    "div.body",
+    {},
+    el("div.column.stack", {}, labelled("Instructions", system), turns),
+  );
   let chat;
   let current = null;
 
   function restart() {
     current?.stop();
     chat = { id: crypto.getRandomValues(new Uint32Array(4)).join("-"), first: true };
-    fill(turns, el("p.empty", {}, "The model can call the functions and saved prompts on the left."));
+    fill(
+      turns,
+      el("p.empty", {}, "The model can call the functions and saved prompts on the left."),
+    );
   }
 
   const send = runButton("Send", () => {

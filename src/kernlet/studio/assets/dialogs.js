@@ -19,8 +19,19 @@ function ask(title, content, label, act, others = () => []) {
         fill(problem, notice(error.message));
       }
     };
-    const actions = [...others(finish), button("Cancel", () => finish(null)), el("button.primary", {}, label)];
-    const form = el("form.stack", { onsubmit }, el("h2", {}, title), content, problem, el("div.row.end", {}, actions));
+    const actions = [
+      ...others(finish),
+      button("Cancel", () => finish(null)),
+      el("button.primary", {}, label),
+    ];
+    const form = el(
+      "form.stack",
+      { onsubmit },
+      el("h2", {}, title),
+      content,
+      problem,
+      el("div.row.end", {}, actions),
+    );
     const dialog = el("dialog", { "aria-label": title }, form);
     dialog.onclose = () => {
       dialog.remove();
@@ -50,7 +61,12 @@ export function newPrompt({ name: folderName, plugins }) {
     ["folder", "A folder with skprompt.txt"],
   ]);
   oninput();
-  const content = [labelled("Name", name), labelled("Plugin", plugin), freshField, labelled("Format", kind)];
+  const content = [
+    labelled("Name", name),
+    labelled("Plugin", plugin),
+    freshField,
+    labelled("Format", kind),
+  ];
   return ask("New prompt", content, "Create", async () => {
     const body = { name: name.value, plugin: plugin.value || fresh.value, kind: kind.value };
     return (await call("create", body)).path;
@@ -61,7 +77,9 @@ function version(title, files, others) {
   const parts = Object.keys(files).filter((part) => files[part] !== others?.[part]);
   const lines = parts.flatMap((part) => {
     const shared = new Set(others?.[part]?.split("\n"));
-    return files[part].split("\n").map((line) => el(shared.has(line) ? "div" : "div.differs", {}, line || " "));
+    return files[part]
+      .split("\n")
+      .map((line) => el(shared.has(line) ? "div" : "div.differs", {}, line || " "));
   });
   return el("div.field", {}, el("span.label", {}, title), el("pre", { tabIndex: 0 }, lines));
 }
@@ -72,10 +90,17 @@ export function settleConflict(draft, mine, theirs) {
   const name = el("input", { value: `${stem}_mine`, required: true, autofocus: true });
   const content = [
     el("p", {}, "Nothing was overwritten, and your edits are still here."),
-    el("div.versions", {}, theirs && version("On disk", theirs, mine), version("Yours", mine, theirs)),
+    el(
+      "div.versions",
+      {},
+      theirs && version("On disk", theirs, mine),
+      version("Yours", mine, theirs),
+    ),
     labelled("Name of the copy", name),
   ];
-  const copy = async () => ({ copy: (await call("create", { plugin, name: name.value, draft })).path });
+  const copy = async () => ({
+    copy: (await call("create", { plugin, name: name.value, draft })).path,
+  });
   const title = theirs ? "This prompt has changed on disk" : "This prompt is no longer on disk";
   return ask(title, content, "Save mine as a copy", copy, (finish) => [
     button("Discard mine", () => finish({ discard: true }), "danger"),

@@ -9,8 +9,18 @@ const LANGUAGES = {
   jinja2: "Jinja2",
   liquid: "Liquid",
 };
-const NUMBERS = { temperature: "Temperature", top_p: "Top p", max_tokens: "Max tokens", seed: "Seed" };
-const CALLING = { "": "Not offered", auto: "May be called", required: "Must be called", none: "Forbidden" };
+const NUMBERS = {
+  temperature: "Temperature",
+  top_p: "Top p",
+  max_tokens: "Max tokens",
+  seed: "Seed",
+};
+const CALLING = {
+  "": "Not offered",
+  auto: "May be called",
+  required: "Must be called",
+  none: "Forbidden",
+};
 
 /** Edits `fields` in place, and calls `changed` after each edit. */
 export function formEditor(fields, changed) {
@@ -24,7 +34,10 @@ export function formEditor(fields, changed) {
   const choice = (known, owner, key) => {
     const choices = Object.entries({ [owner[key]]: owner[key], ...known });
     const order = Object.keys(known);
-    return select(choices.sort(([a], [b]) => order.indexOf(a) - order.indexOf(b)), bound(owner, key));
+    return select(
+      choices.sort(([a], [b]) => order.indexOf(a) - order.indexOf(b)),
+      bound(owner, key),
+    );
   };
   const template = codeEditor("Template", fields.template, (text) => {
     fields.template = text;
@@ -68,14 +81,19 @@ export function formEditor(fields, changed) {
   }
 
   function drawVariables() {
-    const titles = ["Name", "Description", "Default", "Required"].map((t) => el("span.label", {}, t));
+    const titles = ["Name", "Description", "Default", "Required"].map((t) =>
+      el("span.label", {}, t),
+    );
     const head = el("div.variable", { "aria-hidden": "true" }, titles);
     fill(rows, fields.variables.length && head, fields.variables.map(variableRow));
   }
 
   function settings({ service, values }) {
     const numbers = Object.entries(NUMBERS).map(([key, label]) =>
-      labelled(label, el("input", { inputMode: "decimal", placeholder: "—", ...bound(values, key) })),
+      labelled(
+        label,
+        el("input", { inputMode: "decimal", placeholder: "—", ...bound(values, key) }),
+      ),
     );
     const calling = labelled("Functions", choice(CALLING, values, "functions"));
     const title = service === "default" ? "Settings" : `Settings for ${service}`;
@@ -87,7 +105,7 @@ export function formEditor(fields, changed) {
     "div.about",
     {},
     labelled("Description", el("textarea", { rows: 1, ...bound(fields, "description") })),
-    labelled("Language", choice(LANGUAGES, fields, "format")),
+    labelled("Syntax", choice(LANGUAGES, fields, "format")),
   );
   return {
     node: el(
@@ -120,7 +138,11 @@ export function sourceEditor(files, yamlName, changed) {
     return { part, name, editor };
   });
   return {
-    node: el("div.stack", {}, parts.map(({ name, editor }) => section(name, editor.node))),
+    node: el(
+      "div.stack",
+      {},
+      parts.map(({ name, editor }) => section(name, editor.node)),
+    ),
     showProblems(problems) {
       for (const { part, editor } of parts) {
         editor.showProblems(problems.filter(({ file }) => (file ?? parts[0].part) === part));

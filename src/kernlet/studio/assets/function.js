@@ -5,14 +5,26 @@ import { runner } from "./runner.js";
 import { valuesForm } from "./values.js";
 
 export function functionView({ store }, { function: name, description, schema }) {
-  const values = valuesForm(store.get("arguments", name) ?? {}, (typed) => store.set("arguments", name, typed));
+  const values = valuesForm(store.get("arguments", name) ?? {}, (typed) =>
+    store.set("arguments", name, typed),
+  );
   values.setSchema(schema);
   const runs = runner([], () => ({ function: name, values: values.read() }));
   const middle = el(
     "section.pane",
     { "aria-label": "Function" },
-    el("header", {}, el("div.heading", {}, el("h2", {}, name), el("span.hint", {}, "Function")), runs.controls),
-    el("div.body.stack", {}, description && el("p.text", {}, description), section("Arguments", values.node)),
+    el(
+      "header",
+      {},
+      el("div.heading", {}, el("h2", {}, name), el("span.hint", {}, "Function")),
+      runs.controls,
+    ),
+    el(
+      "div.body.stack",
+      {},
+      description && el("p.text", {}, description),
+      section("Arguments", values.node),
+    ),
   );
   const right = el(
     "section.pane.side",

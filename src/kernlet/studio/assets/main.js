@@ -20,7 +20,11 @@ class Studio {
   constructor(overview) {
     this.overview = overview;
     this.store = new Store(overview.id);
-    this.nav = sidebar(overview.name, (key) => this.#show(key), () => this.#create());
+    this.nav = sidebar(
+      overview.name,
+      (key) => this.#show(key),
+      () => this.#create(),
+    );
     document.title = `${overview.name} · Kernlet Studio`;
     fill(document.body, this.nav.node, this.#main);
     this.#list();
@@ -50,14 +54,25 @@ class Studio {
   }
 
   #list() {
-    const keyed = (entry) => ({ ...entry, key: entry.path ? promptKey(entry.path) : `function:${entry.function}` });
-    const groups = this.overview.plugins.map(({ name, functions }) => ({ name, entries: functions.map(keyed) }));
+    const keyed = (entry) => ({
+      ...entry,
+      key: entry.path ? promptKey(entry.path) : `function:${entry.function}`,
+    });
+    const groups = this.overview.plugins.map(({ name, functions }) => ({
+      name,
+      entries: functions.map(keyed),
+    }));
     const listed = new Set(groups.flatMap(({ entries }) => entries.map(({ path }) => path)));
     const strays = this.store.names("draft").filter((path) => !listed.has(path));
     if (strays.length) {
-      groups.push({ name: "No longer on disk", entries: strays.map((path) => keyed({ path, name: path })) });
+      groups.push({
+        name: "No longer on disk",
+        entries: strays.map((path) => keyed({ path, name: path })),
+      });
     }
-    const entries = new Map(groups.flatMap(({ entries }) => entries.map((entry) => [entry.key, entry])));
+    const entries = new Map(
+      groups.flatMap(({ entries }) => entries.map((entry) => [entry.key, entry])),
+    );
     // Drawing again would lose a click that is under way, such as the one that focused the window.
     if (JSON.stringify([...entries]) !== JSON.stringify([...this.#entries])) this.nav.draw(groups);
     this.#entries = entries;
@@ -77,9 +92,14 @@ class Studio {
   #view(key) {
     if (key === "chat") return chatView(this);
     const entry = this.#entries.get(key);
-    if (entry) return entry.path ? promptView(this, entry.path, entry.name) : functionView(this, entry);
+    if (entry)
+      return entry.path ? promptView(this, entry.path, entry.name) : functionView(this, entry);
     const invitation = button("Write your first prompt", () => this.#create(), "primary");
-    return { nodes: [el("div.welcome.wide", {}, el("h2", {}, "There are no prompts here yet"), invitation)] };
+    return {
+      nodes: [
+        el("div.welcome.wide", {}, el("h2", {}, "There are no prompts here yet"), invitation),
+      ],
+    };
   }
 
   async #create() {
@@ -96,7 +116,12 @@ class Studio {
 }
 
 function askForToken(problem) {
-  const token = el("input", { type: "password", required: true, autocomplete: "off", pattern: "[!-~]+" });
+  const token = el("input", {
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    pattern: "[!-~]+",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     useToken(token.value);
@@ -119,7 +144,8 @@ async function start(tried) {
   try {
     new Studio(await call("overview"));
   } catch (error) {
-    if (error.code !== "invalid_api_key") fill(document.body, el("div.welcome", {}, notice(error.message)));
+    if (error.code !== "invalid_api_key")
+      fill(document.body, el("div.welcome", {}, notice(error.message)));
     else askForToken(tried && "That token is not this studio's.");
   }
 }

@@ -24,7 +24,8 @@ export function previewPane() {
   function show(request) {
     node.classList.toggle("stale", !request);
     if (!request) {
-      if (!node.children.length) fill(node, el("p.hint", {}, "Mend the problems to see a preview."));
+      if (!node.children.length)
+        fill(node, el("p.hint", {}, "Mend the problems to see a preview."));
       return;
     }
     const { messages, functions, tokens } = request;

@@ -17,6 +17,7 @@ export function promptView(studio, path, title) {
   let state = null;
   let editor = null;
   let dirty = false;
+  let typedHere = false;
   let edits = 0;
   let previews = 0;
   let saving = false;
@@ -27,7 +28,11 @@ export function promptView(studio, path, title) {
   const alerts = el("div.alerts");
   const valueAlerts = el("div.alerts");
   const sheet = el("div");
-  const discardButton = button("Discard", async () => (await confirmDiscard()) && discard(), "quiet");
+  const discardButton = button(
+    "Discard",
+    async () => (await confirmDiscard()) && discard(),
+    "quiet",
+  );
   const saveButton = el("button", { onclick: save, title: "Ctrl+S" }, "Save");
   const modes = tabs(["Form", "Source"], switchMode);
   const preview = previewPane();
@@ -41,7 +46,9 @@ export function promptView(studio, path, title) {
     return body;
   });
   const shown = el("div", {}, preview.node);
-  const results = tabs(["Preview", "Result"], (name) => fill(shown, name === "Preview" ? preview.node : runs.output));
+  const results = tabs(["Preview", "Result"], (name) =>
+    fill(shown, name === "Preview" ? preview.node : runs.output),
+  );
   runs.model.oninput = refreshSoon;
 
   function setDirty(value, remember = true) {
@@ -55,6 +62,7 @@ export function promptView(studio, path, title) {
 
   function changed() {
     edits++;
+    typedHere = true;
     setDirty(true);
     refreshSoon();
   }
@@ -79,6 +87,7 @@ export function promptView(studio, path, title) {
   async function refresh() {
     clearTimeout(timer);
     const number = ++previews;
+    if (!state) return null;
     let given = {};
     try {
       given = values.read();
@@ -87,7 +96,11 @@ export function promptView(studio, path, title) {
       fill(valueAlerts, notice(error.message));
     }
     try {
-      const seen = await call("preview", { draft: draft(), values: given, model: runs.model.value || null });
+      const seen = await call("preview", {
+        draft: draft(),
+        values: given,
+        model: runs.model.value || null,
+      });
       if (number !== previews) return null;
       const loops = seen.fields?.format !== "semantic-kernel";
       // Values that were kept from before count only once the form has their fields.
@@ -95,7 +108,8 @@ export function promptView(studio, path, title) {
       fill(alerts);
       editor.showProblems(seen.problems);
       preview.show(seen.request);
-      if (dirty && seen.files && same(seen.files, state.saved)) setDirty(false);
+      // A tab that only follows may be behind, and must not drop the draft.
+      if (dirty && typedHere && seen.files && same(seen.files, state.saved)) setDirty(false);
       return seen;
     } catch (error) {
       fill(alerts, notice(error.message));
@@ -123,7 +137,8 @@ export function promptView(studio, path, title) {
     try {
       const disk = kept ?? (await call(`prompt?path=${encodeURIComponent(path)}`));
       if (edits !== before) return;
-      if (!kept && disk.version === state?.version && same(disk.files, state.saved)) return refresh();
+      if (!kept && disk.version === state?.version && same(disk.files, state.saved))
+        return refresh();
       state = kept ?? { ...disk, saved: { ...disk.files } };
       setDirty(Boolean(kept), false);
       await mount();
@@ -141,7 +156,7 @@ export function promptView(studio, path, title) {
 
   /** Another tab has edited, saved or discarded this prompt, and this one follows. */
   function follow() {
-    [state, dirty] = [null, false];
+    [state, dirty, typedHere] = [null, false, false];
     fill(sheet);
     open();
   }
@@ -183,7 +198,12 @@ export function promptView(studio, path, title) {
     "section.pane.side",
     { "aria-label": "Try it" },
     el("header", {}, runs.controls),
-    el("div.body.stack", {}, section("Values", values.node, valueAlerts), el("div.group", {}, results.node, shown)),
+    el(
+      "div.body.stack",
+      {},
+      section("Values", values.node, valueAlerts),
+      el("div.group", {}, results.node, shown),
+    ),
   );
   return { nodes: [middle, right], open, follow, save, run: () => state && runs.go() };
 }

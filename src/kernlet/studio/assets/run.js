@@ -44,11 +44,13 @@ function plainly(text) {
 function approval({ id, name, input }) {
   const reason = el("input", { placeholder: "Reason, if you refuse", "aria-label": "Reason" });
   const answer = (approved) => async () => {
+    // At once, since the run may end before the server confirms the answer.
+    const said = el("li.decision", {}, `You ${approved ? "approved" : "refused"} ${name}.`);
+    node.replaceWith(said);
     try {
       await call("decide", { id, approved, reason: approved ? "" : reason.value });
-      node.replaceWith(el("li.decision", {}, `You ${approved ? "approved" : "refused"} ${name}.`));
     } catch (error) {
-      node.append(notice(error.message));
+      fill(said, notice(error.message));
     }
   };
   const node = el(
@@ -56,7 +58,13 @@ function approval({ id, name, input }) {
     { role: "group", "aria-label": `Approval of ${name}` },
     el("p", { role: "alert" }, el("code", {}, name), " needs your approval."),
     el("pre", {}, plainly(input)),
-    el("div.row", {}, reason, button("Refuse", answer(false)), button("Approve", answer(true), "primary")),
+    el(
+      "div.row",
+      {},
+      reason,
+      button("Refuse", answer(false)),
+      button("Approve", answer(true), "primary"),
+    ),
   );
   return node;
 }
@@ -65,10 +73,23 @@ function approval({ id, name, input }) {
 export function startRun(body, title) {
   const timeline = el("ol.timeline", { "aria-label": "Timeline" });
   const thoughts = el("div.text");
-  const reasoning = el("details.reasoning", { hidden: true }, el("summary", {}, "Reasoning"), thoughts);
+  const reasoning = el(
+    "details.reasoning",
+    { hidden: true },
+    el("summary", {}, "Reasoning"),
+    thoughts,
+  );
   const answer = el("div.text.answer", { role: "log", "aria-label": "Answer" });
   const footer = el("div.outcome", { role: "status" }, el("p.hint", {}, "Running…"));
-  const node = el("article.run", {}, title && el("h4", {}, title), timeline, reasoning, answer, footer);
+  const node = el(
+    "article.run",
+    {},
+    title && el("h4", {}, title),
+    timeline,
+    reasoning,
+    answer,
+    footer,
+  );
   const steps = new Map();
   const stopper = new AbortController();
   let round = 0;
@@ -93,12 +114,17 @@ export function startRun(body, title) {
     },
     text(event) {
       answer.append(event.round !== round && answer.firstChild ? "\n\n" : "", event.text);
-      if (answer.lang !== "ja") withLanguage(answer, answer.lang === "zh" ? `中${event.text}` : event.text);
+      if (answer.lang !== "ja")
+        withLanguage(answer, answer.lang === "zh" ? `中${event.text}` : event.text);
       round = event.round;
     },
     done(event) {
       const ending = ENDINGS[event.ending];
-      fill(footer, ending && notice(ending, "warning"), el("p.hint", {}, `Done · ${measures(event)}`));
+      fill(
+        footer,
+        ending && notice(ending, "warning"),
+        el("p.hint", {}, `Done · ${measures(event)}`),
+      );
     },
   };
 

@@ -13,7 +13,11 @@ export function modelPicker(models, label = "Model") {
 /** One button that is Stop while there are runs, so that it keeps the keyboard's focus. */
 export function runButton(label, start) {
   let runs = [];
-  const node = button(label, () => (runs.length ? runs.forEach((run) => run.stop()) : go()), "primary");
+  const node = button(
+    label,
+    () => (runs.length ? runs.forEach((run) => run.stop()) : go()),
+    "primary",
+  );
 
   async function go() {
     if (runs.length) return;
@@ -48,7 +52,10 @@ export function runner(models, describe) {
     const runs = chosen.map((model) =>
       startRun({ ...body, model: model || null }, second.value && (model || "Default model")),
     );
-    fill(output, runs.map(({ node }) => node));
+    fill(
+      output,
+      runs.map(({ node }) => node),
+    );
     return runs;
   });
   const controls = el("div.row.controls", {}, first, second, run.node);

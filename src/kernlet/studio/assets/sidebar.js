@@ -10,7 +10,8 @@ function themeButton() {
     node.textContent = `Theme: ${theme}`;
   };
   const next = () => {
-    const theme = THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length];
+    const theme =
+      THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length];
     localStorage.setItem("kernlet.theme", theme);
     apply(theme);
   };
@@ -22,9 +23,20 @@ function themeButton() {
 /** `choose` is given the key of an entry, and `create` is called for a new prompt. */
 export function sidebar(folderName, choose, create) {
   const list = el("div.entries");
-  const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter", oninput: sift });
-  const link = (key, ...label) => el("button.entry", { value: key, onclick: () => choose(key) }, ...label);
-  const brand = el("div.heading", {}, el("h1", {}, "Kernlet Studio"), el("span.hint", {}, folderName));
+  const filter = el("input", {
+    type: "search",
+    placeholder: "Filter",
+    "aria-label": "Filter",
+    oninput: sift,
+  });
+  const link = (key, ...label) =>
+    el("button.entry", { value: key, onclick: () => choose(key) }, ...label);
+  const brand = el(
+    "div.heading",
+    {},
+    el("h1", {}, "Kernlet Studio"),
+    el("span.hint", {}, folderName),
+  );
   const node = el(
     "nav.pane",
     { "aria-label": "Plugins" },
@@ -57,7 +69,8 @@ export function sidebar(folderName, choose, create) {
     const focused = list.contains(document.activeElement) && document.activeElement.value;
     const entry = ({ key, name, path, problem }) => {
       const icon = el("span.icon", { "aria-hidden": "true" }, path ? "¶" : "ƒ");
-      const fault = problem && el("span.fault", { title: problem, role: "img", "aria-label": problem }, "!");
+      const fault =
+        problem && el("span.fault", { title: problem, role: "img", "aria-label": problem }, "!");
       return link(key, icon, el("span.name", {}, name), fault);
     };
     const group = ({ name, entries }) =>
