@@ -1,0 +1,72 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import openai
+import pytest
+
+from tests.support.provider import call, delta, sse
+
+APP = """
+from kernlet import Kernel
+def add(a: int, b: int) -> int:
+    return a + b
+kernel = Kernel("openai:m")
+kernel.add_plugin([add], "p")
+"""
+
+
+@pytest.fixture
+def command(provider, tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+
+    @contextlib.contextmanager
+    def start(*arguments, **variables):
+        with subprocess.Popen(
+            [sys.executable, "-m", "kernlet", *arguments, "--port", "0"],
+            cwd=tmp_path,
+            env=os.environ | {"OPENAI_BASE_URL": provider.url, "KERNLET_TOKEN": ""} | variables,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    return start
+
+
+def test_serve_answers_openais_client_and_drains_on_a_signal(command, provider):
+    ending = sse(delta({"content": "It is"}), 0.3, delta({"content": " 3."}, "stop"), "[DONE]")
+    provider.script(call("p-add", a=1, b=2), ending)
+    with command("serve", "app.py:kernel") as process:
+        token, _, url = (process.stdout.readline().split()[1] for _ in range(3))
+        assert url.startswith("http://127.0.0.1:")
+        with openai.OpenAI(base_url=url, api_key=token) as client:
+            messages = [{"role": "user", "content": "1+2?"}]
+            stream = client.chat.completions.create(model="m", messages=messages, stream=True)
+            process.send_signal(signal.SIGTERM)
+            assert "".join(c.choices[0].delta.content or "" for c in stream) == "It is 3."
+        assert process.wait(30) == 0
+    assert provider.said[-1] == ("tool", "3")
+
+
+@pytest.mark.parametrize("given", ["", "my-own-token"])
+def test_studio_prints_a_token_only_if_it_made_it(command, given):
+    arguments = ["studio", ".", "-m", "openai:a", "-m", "openai:b", "-p", "text"]
+    with command(*arguments, KERNLET_TOKEN=given) as process:
+        url, _, made = process.stdout.readline().split()[1].partition("/#token=")
+        assert bool(made) != bool(given)
+        headers = {"Authorization": f"Bearer {given or made}"}
+        request = urllib.request.Request(f"{url}/api/overview", headers=headers)
+        with urllib.request.urlopen(request) as response:
+            overview = json.load(response)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+    assert overview["models"] == ["openai:a", "openai:b"]
+    assert [plugin["name"] for plugin in overview["plugins"]] == ["text"]

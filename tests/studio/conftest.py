@@ -1,0 +1,70 @@
+from types import SimpleNamespace
+
+import pytest
+
+from kernlet import Kernel, kernel_function
+from kernlet.studio import studio_server
+from tests.server.clients import connected, events
+
+KEY = "sk-provider-key-0123456789"
+REPLY = """\
+# Answers customers.
+name: Reply
+template: |
+  <message role="system">Order: {{shop.order $number}}</message>
+  <message role="user">{{$input}}</message>
+
+input_variables:
+  - name: input   # what they wrote
+  - name: number
+    default: 7
+execution_settings:
+  default:
+    function_choice_behavior: auto
+"""
+
+
+class Studio(SimpleNamespace):
+    def write(self, path, content):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return file
+
+    async def open(self, path):
+        """A draft of the prompt, and its version."""
+        opened = await (await self.http.get("/api/prompt", params={"path": path})).json()
+        version = opened.pop("version")
+        return opened | {"path": path}, version
+
+    def post(self, route, **body):
+        return self.http.post(f"/api/{route}", json=body)
+
+    async def preview(self, draft, **values):
+        return await (await self.post("preview", draft=draft, values=values)).json()
+
+    async def run(self, **body):
+        return [event async for event in events(await self.post("run", **body))]
+
+
+@pytest.fixture
+async def studio(provider, tmp_path):
+    ran = []
+
+    def order(number: int) -> str:
+        ran.append("order")
+        return f"teapot {number}"
+
+    @kernel_function(approval=True)
+    def refund(yen: int, tags: tuple[str, ...] = (), notify: bool = True) -> str:
+        ran.append(("refund", yen, tags, notify))
+        return "refunded"
+
+    kernel = Kernel([provider.service(name, api_key=KEY) for name in ("large", "small")])
+    kernel.add_plugin([order, refund], "shop")
+    (root := tmp_path / "prompts").mkdir()
+    server = studio_server(root, kernel)
+    async with connected(server) as http:
+        made = Studio(root=root, server=server, http=http, ran=ran, kernel=kernel, key=KEY)
+        made.reply = made.write("Support/Reply.yaml", REPLY)
+        yield made

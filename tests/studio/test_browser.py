@@ -1,0 +1,174 @@
+"""The page in real Chromium. Every wait is for a condition."""
+
+import pytest
+from playwright.async_api import expect
+
+from kernlet.studio import studio_link
+from tests.server.clients import until
+from tests.support.browser import chromium
+from tests.support.provider import STALL, call, delta, sse
+
+HTML = '<img src=x onerror="document.title=1"><b>bold</b>'
+
+
+@pytest.fixture
+async def page(studio):
+    expect.set_options(timeout=20_000)
+    async with chromium() as browser:
+        context = await browser.new_context(viewport={"width": 1400, "height": 900})
+        faults, studio.requests = [], []
+        context.on("weberror", lambda fault: faults.append(fault.error))
+        context.on("request", lambda request: studio.requests.append(request))
+        opened = await context.new_page()
+        await opened.goto(studio_link(studio.server))
+        await expect(opened.locator(".message")).to_have_count(2)
+        yield opened
+        assert faults == []
+
+
+def press(page, name):
+    return page.get_by_role("button", name=name, exact=True).click()
+
+
+def box(page, name):
+    return page.get_by_role("textbox", name=name, exact=True)
+
+
+async def test_edit_preview_run_approve_and_save(studio, provider, page):
+    before = studio.reply.read_text()
+    template = await box(page, "Template").input_value()
+    await box(page, "Template").fill(template + "{{$oops here}}")
+    await expect(page.locator(".problems")).to_contain_text("Line 3")
+    await expect(page.locator(".line.faulty")).to_have_text("{{$oops here}}")
+    await box(page, "Template").fill(template.replace("Order", "注文"))
+    await box(page, "Temperature").fill("0.3")
+    await box(page, "input").fill("急須が割れた")
+    await expect(page.locator("mark.value")).to_have_text("急須が割れた")
+    await expect(page.locator(".message .text").first).to_have_text("注文: ‹shop.order(number: 7)›")
+    await expect(page.locator(".message .text").last).to_have_attribute("lang", "ja")
+    await expect(page.locator(".problems li")).to_have_count(0)
+    assert studio.ran == []
+
+    provider.script(call("shop-refund", yen=4200), "返金しました。")
+    await page.keyboard.press("Control+Enter")
+    await expect(page.locator(".approval")).to_contain_text("4200")
+    assert studio.ran == ["order"]
+    await press(page, "Approve")
+    await expect(page.get_by_role("log")).to_have_text("返金しました。")
+    await expect(page.locator(".outcome")).to_contain_text("20 → 10 tokens")
+    await expect(page.locator(".decision")).to_have_text("You approved shop.refund.")
+    await expect(page.locator(".step code")).to_have_text(
+        ["shop.order", "large", "shop.refund", "large"]
+    )
+    assert studio.ran[1][:2] == ("refund", 4200)
+    assert (provider.said[0], provider.last["temperature"]) == (("system", "注文: teapot 7"), 0.3)
+
+    assert studio.reply.read_text() == before
+    await page.keyboard.press("Control+s")
+    await expect(page.locator(".status")).to_have_text("Saved")
+    assert studio.reply.read_text() == before.replace("Order", "注文") + "    temperature: 0.3\n"
+
+    token = studio.server.token
+    assert token not in page.url
+    for request in studio.requests[1:]:
+        assert request.url.startswith(studio.server.url) and token not in request.url
+        assert not request.headers.get("referer")
+
+
+async def test_edits_outlive_switching_closing_and_a_conflict(studio, page):
+    await box(page, "Description").fill("Mine")
+    await press(page, "Chat")
+    await page.get_by_role("button", name="Reply").click()
+    await expect(box(page, "Description")).to_have_value("Mine")
+    context = page.context
+    await page.close()
+    theirs = studio.reply.read_text() + "# theirs\n"
+    studio.reply.write_text(theirs)
+
+    page = await context.new_page()
+    await page.goto(studio.server.url)
+    await page.get_by_label("Token").fill(studio.server.token)
+    await page.keyboard.press("Enter")
+    await expect(box(page, "Description")).to_have_value("Mine")
+    await press(page, "Save")
+    await expect(page.locator(".differs")).to_have_text(["# theirs", "description: Mine"])
+    await press(page, "Save mine as a copy")
+    await expect(page.locator("main h2")).to_have_text("Reply_mine")
+    assert studio.reply.read_text() == theirs
+    assert "description: Mine" in studio.reply.with_name("Reply_mine.yaml").read_text()
+
+
+async def test_edits_to_a_deleted_prompt_can_still_be_saved(studio, page):
+    await box(page, "Description").fill("Mine")
+    studio.reply.unlink()
+    await page.reload()
+    await expect(page.get_by_role("heading", name="No longer on disk")).to_be_visible()
+    await expect(box(page, "Description")).to_have_value("Mine")
+    await press(page, "Save")
+    await press(page, "Save mine as a copy")
+    await expect(page.locator("main h2")).to_have_text("Reply_mine")
+    assert "description: Mine" in studio.reply.with_name("Reply_mine.yaml").read_text()
+
+
+async def test_two_tabs_share_a_draft_and_an_undone_edit_is_none(studio, page):
+    other = await page.context.new_page()
+    await other.goto(studio_link(studio.server))
+    await expect(other.locator(".status")).to_have_text("Saved")
+    await box(page, "Description").fill("First tab")
+    await expect(box(other, "Description")).to_have_value("First tab")
+    await box(other, "Description").fill("")
+    await expect(page.locator(".status")).to_have_text("Saved")
+
+
+async def test_create_edit_as_source_compare_and_stop(studio, provider, page):
+    await press(page, "New prompt")
+    await box(page, "Name").fill("翻译")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("mark.missing")).to_have_text("‹input›")
+    await expect(page.locator("main h2")).to_have_text("翻译")
+    await box(page, "Description").fill("From the form")
+    await page.get_by_role("tab", name="Form").press("ArrowRight")
+    source = box(page, "翻译.yaml")
+    assert "description: From the form" in await source.input_value()
+    await source.fill("template: 你好\n")
+    await page.get_by_role("tab", name="Form").click()
+    await expect(box(page, "Template")).to_have_value("你好")
+
+    provider.default = lambda body: sse(delta({"content": f"I am {body['model']}"}), STALL)
+    await page.get_by_label("Compare with").select_option("small")
+    await press(page, "Run")
+    await expect(page.get_by_role("log")).to_have_text(["I am large", "I am small"])
+    await press(page, "Stop")
+    await expect(page.locator(".outcome")).to_have_text(["Stopped.", "Stopped."])
+    await until(lambda: provider.disconnected.is_set() and not len(studio.server.runs))
+
+
+async def test_forms_and_chat_work_and_no_text_is_html(studio, provider, page):
+    await press(page, "refund")
+    await box(page, "yen").fill("12")
+    await box(page, "tags").fill('["a", "b"]')
+    await page.get_by_label("notify").select_option("false")
+    await press(page, "Run")
+    await press(page, "Approve")
+    await expect(page.get_by_role("log")).to_have_text("refunded")
+    assert studio.ran == [("refund", 12, ("a", "b"), False)]
+
+    provider.script(call("shop-order", number=HTML), HTML, "Again.")
+    await press(page, "Chat")
+    await box(page, "Message").fill(HTML)
+    await box(page, "Message").dispatch_event("keydown", {"key": "Enter", "isComposing": True})
+    await expect(box(page, "Message")).to_have_value(HTML)
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("log")).to_have_text(HTML)
+    await expect(page.get_by_role("button", name="Send")).to_be_visible()
+    await box(page, "Message").fill("More")
+    await press(page, "Send")
+    await expect(page.get_by_role("log").last).to_have_text("Again.")
+    assert [role for role, _ in provider.said] == ["user", "assistant", "tool", "assistant", "user"]
+    await expect(page.locator("main img, main b")).to_have_count(0)
+
+    studio.reply.write_text(f"name: '{HTML}'\ntemplate: '{HTML}'")
+    await page.reload()
+    await page.get_by_role("button", name="bold").click()
+    await expect(page.locator(".message .text")).to_have_text(HTML)
+    await expect(page.locator("main img, main b, .entries img")).to_have_count(0)
