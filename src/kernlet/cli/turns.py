@@ -1,11 +1,14 @@
 """A run as the commands show it, with its pauses for approval."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kernlet import CallResult, ChatHistory, FunctionResult, Kernel
+from kernlet import CallResult, ChatHistory, FunctionResult, Kernel, Stream
 from kernlet.cli.approvals import ask_approval
 from kernlet.cli.terminal import show
+
+if TYPE_CHECKING:
+    from kernlet.assistants import Assistant
 
 _AUTO = {"function_call_behavior": "auto"}
 
@@ -27,3 +30,11 @@ def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> Fu
             call_results=result.call_results + resumed.call_results,
         )
     return result
+
+
+def on_thread(assistant: "Assistant", thread: str, stream: Stream[Any]) -> None:
+    """One turn of a stored thread. After Ctrl-C at a question, its call goes on waiting."""
+    result = show(stream)
+    while result.finish_reason == "approval":
+        decisions = {call.id: ask_approval(call) for call in result.calls}
+        result = show(assistant.resume_stream(thread, decisions))

@@ -1,0 +1,51 @@
+"""An assistant's YAML file: a prompt file with `instructions`, a `model` and `plugins`."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from kernlet import KernelPlugin, PromptTemplateConfig, plugins
+from kernlet.documents import parse_yaml, read_text
+from kernlet.errors import report, suggest
+from kernlet.functions.modules import plugin_from_file
+from kernlet.prompts.folders import plugin_from_path
+from kernlet.prompts.generations import DEFAULT_KEYS, read_config
+from kernlet.prompts.sections import Section
+from kernlet.prompts.sources import Source
+
+# These take no options, and reach neither files nor the network.
+_BUILT_IN = ("lunar", "math", "text", "time")
+
+
+class Definition(NamedTuple):
+    config: PromptTemplateConfig
+    model: str | None
+    plugins: list[KernelPlugin]
+
+
+def read_definition(path: Path, python: bool) -> Definition:
+    source = Source(read_text(path), str(path))
+    data = source.parse(lambda text: parse_yaml(text, DEFAULT_KEYS))
+    top = Section(data, source, lambda notice: report(str(notice)))
+    instructions = top.take(str, "instructions")
+    if not instructions:
+        raise top.problem("An assistant needs 'instructions'.")
+    model, names = top.take(str, "model"), top.take(list[str] | str, "plugins", default=[])
+    config = read_config(top, instructions, top.take(str, "name") or path.stem, source)
+    names = [names] if isinstance(names, str) else names
+    return Definition(config, model, [_plugin(name, path.parent, python, top) for name in names])
+
+
+def _plugin(name: str, folder: Path, python: bool, top: Section) -> KernelPlugin:
+    if name in _BUILT_IN:
+        return KernelPlugin.of(getattr(plugins, f"{name.title()}Plugin")(), name)
+    path = folder / name
+    if not name.strip() or not path.exists():
+        problem = f"The plugin '{name}' is neither built in nor a path beside this file."
+        raise top.problem(problem + suggest(name, _BUILT_IN), "plugins")
+    if path.suffix.lower() != ".py":
+        return plugin_from_path(path, python)
+    if not python:
+        raise top.problem(
+            f"Loading '{name}' would run it. Pass python=True to allow that.", "plugins"
+        )
+    return plugin_from_file(path)

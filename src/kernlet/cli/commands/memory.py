@@ -1,0 +1,142 @@
+"""`kernlet memory`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kernlet import DocumentError, NotFoundError, run_sync
+from kernlet.cli.terminal import note, write
+from kernlet.contents import to_text
+from kernlet.errors import suggest
+
+if TYPE_CHECKING:
+    from kernlet.memory import Memory
+
+store_option = click.option(
+    "--store",
+    envvar="KERNLET_STORE",
+    default="kernlet.db",
+    metavar="PATH|URL",
+    help="A SQLite file or a postgresql:// URL. Defaults to $KERNLET_STORE, then to kernlet.db.",
+)
+embedder_option = click.option(
+    "--embedder",
+    envvar="KERNLET_EMBEDDER",
+    metavar="PROVIDER:MODEL",
+    help="Defaults to $KERNLET_EMBEDDER, then to an embedded model.",
+)
+_paths = click.argument("paths", nargs=-1, required=True, type=Path, metavar="FILE...")
+
+
+def _collection_options(command: Callable[..., None]) -> Callable[..., None]:
+    named = click.option("--collection", "-c", default="default", show_default=True)
+    return store_option(named(embedder_option(command)))
+
+
+def open_memory(store: str, collection: str, embedder: str | None, new: bool = False) -> Memory:
+    """Unless it may be `new`, a slip in a name is an error rather than an empty collection."""
+    from kernlet.memory import Memory
+
+    opened = Memory(store, collection, embedder=embedder)
+    if not new:
+        there = "://" in store or os.path.exists(os.path.expanduser(store))
+        known = run_sync(opened.collections()) if there else {}
+        if collection not in known:
+            hint = suggest(collection, known) or " Fill it with `kernlet memory add`."
+            raise NotFoundError(f"The store has no collection '{collection}'.{hint}")
+    return opened
+
+
+@click.group()
+def memory() -> None:
+    """Keep documents, and search them by meaning."""
+
+
+@memory.command()
+@_paths
+@_collection_options
+@click.option("--chunk-size", type=click.IntRange(20), default=800, help="In characters.")
+def add(paths: tuple[Path, ...], chunk_size: int, **place: Any) -> None:
+    """Add text and Markdown files, or folders of them. A second run replaces what changed."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from kernlet.memory.files import files_under
+
+    files = list(dict.fromkeys(file for path in paths for file in files_under(path)))
+    if not files:
+        raise click.ClickException("There are no text or Markdown files there.")
+    opened, failures = open_memory(**place, new=True), 0
+    console = Console(stderr=True)
+    for number, file in enumerate(files, 1):
+        counter = f"[{number}/{len(files)}]"
+        try:
+            with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+                task = bar.add_task(counter, total=None)
+
+                def advance(done: int, total: int, task: Any = task) -> None:
+                    bar.update(task, completed=done, total=total)
+
+                made = run_sync(opened.add_file(file, chunk_size=chunk_size, progress=advance))
+        except DocumentError as error:
+            failures += 1
+            note(f"{counter} Error: {error}", "red", limit=2000)
+        else:
+            counts = f"{made.written} written, {made.unchanged} unchanged, {made.removed} removed"
+            note(f"{counter} {file}: {counts}{'' if made.ids else '. It is empty.'}", limit=2000)
+    sys.exit(1 if failures else 0)
+
+
+@memory.command()
+@click.argument("query", nargs=-1, required=True)
+@_collection_options
+@click.option("--limit", "-n", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--min-score", type=click.FloatRange(-1, 1))
+@click.option("--hybrid/--no-hybrid", default=True, help="Count keywords too, as is the default.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each match.")
+def search(
+    query: tuple[str, ...],
+    limit: int,
+    min_score: float | None,
+    hybrid: bool,
+    as_json: bool,
+    **place: Any,
+) -> None:
+    """Print the best matches, with their scores and sources."""
+    opened, text = open_memory(**place), " ".join(query)
+    matches = run_sync(opened.search(text, limit=limit, min_score=min_score, hybrid=hybrid))
+    for match in matches:
+        source = ":".join(str(match.metadata[k]) for k in ("source", "line") if k in match.metadata)
+        shown = f"{match.score:.3f}  {source or match.id}\n{match.text}\n"
+        write(f"{to_text(match) if as_json else shown}\n")
+    if not matches:
+        note("Nothing matches.")
+
+
+@memory.command("list")
+@_collection_options
+def list_sources(**place: Any) -> None:
+    """Print each file in the collection, with its number of chunks."""
+    records = run_sync(open_memory(**place).list())
+    sources = Counter(str(record.metadata.get("source", "(no file)")) for record in records)
+    for source, count in sorted(sources.items()):
+        write(f"{count}\t{source}\n")
+
+
+@memory.command()
+@_paths
+@_collection_options
+def remove(paths: tuple[Path, ...], **place: Any) -> None:
+    """Take files' chunks out of the collection. The files need not exist any more."""
+    from kernlet.memory.files import source_of
+
+    opened = open_memory(**place)
+    for path in paths:
+        note(f"{path}: {run_sync(opened.remove(where={'source': source_of(path)}))} removed")
