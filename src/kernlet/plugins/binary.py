@@ -1,4 +1,12 @@
-"""Results that are not text."""
+"""What is not text."""
+
+import re
+
+_TEXTUAL = re.compile(r"^text/|(xml|yaml|jsonl?|graphql|sql|csv)\b", re.IGNORECASE)
+
+
+def is_textual(media_type: str) -> bool:
+    return _TEXTUAL.search(media_type) is not None
 
 
 class Binary(bytes):

@@ -27,6 +27,7 @@ _KEPT: dict[str, tuple[type, ...]] = {
     "uniqueItems": (bool,),
     "enum": (list,),
 }
+_MEDIA = re.compile("(image|audio|video)/|application/(octet-stream|pdf|zip)")
 _FILE = "A file's text, or a base64 data: URL."
 
 
@@ -100,7 +101,8 @@ def _kinds(stated: Any) -> list[str]:
 
 
 def _is_file(raw: Json) -> bool:
-    opaque = raw.get("contentMediaType") == "application/octet-stream"
+    media_type = raw.get("contentMediaType")
+    opaque = isinstance(media_type, str) and _MEDIA.match(media_type) is not None
     return (
         raw.get("type") == "file"
         or "binary" in (raw.get("format"), raw.get("contentEncoding"))

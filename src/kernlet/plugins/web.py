@@ -16,7 +16,7 @@ from yarl import URL
 from kernlet.connectors import pool
 from kernlet.contents import to_text
 from kernlet.errors import ConfigurationError, FunctionError, FunctionTimeout
-from kernlet.plugins.binary import Binary
+from kernlet.plugins.binary import Binary, is_textual
 from kernlet.plugins.guards import Secrets
 
 READING = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
@@ -90,7 +90,9 @@ class Response:
         raise HttpError(said[:_ERROR_LENGTH], self.status)
 
     def _content(self, secrets: Secrets) -> Any:
-        textual = self.charset or self.media_type.startswith("text/") or is_json(self.media_type)
+        textual = self.media_type.startswith("text/") or is_json(self.media_type)
+        # Some servers put a charset on every type, a PDF's too.
+        textual = textual or (self.charset is not None and is_textual(self.media_type))
         try:
             text = self.body.decode(self.charset or "utf-8", "replace" if textual else "strict")
         except LookupError:

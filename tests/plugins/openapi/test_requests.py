@@ -180,8 +180,38 @@ async def test_swagger_2(api, send):
         ("é".encode("latin-1"), "text/plain; charset=latin-1", "é"),
         (b"<a/>", "application/xml", "<a/>"),
         (b"\xff\x00", "application/pdf", b"\xff\x00"),
+        (b"\xff\x00", "application/pdf; charset=utf-8", b"\xff\x00"),
+        (b"\xff\x00", "application/pdf; charset=latin-1", b"\xff\x00"),
     ],
 )
 async def test_a_response_is_read_by_its_type(api, send, body, kind, value):
     api.script(Raw([body], content_type=kind))
     assert await send(document()) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "sent"),
+    [
+        ("text/csv", b"a,\xff", b"a,\xff"),
+        ("application/xml", b"<a/>", b"<a/>"),
+        ("text/plain", "data:;base64,AAE=", b"data:;base64,AAE="),
+        ("text/plain; charset=iso-8859-1", "é", b"\xe9"),
+        ("application/vnd.openxmlformats-officedocument", "data:;base64,AAE=", b"\0\1"),
+    ],
+)
+async def test_a_raw_body_arrives_as_it_was_meant(api, send, kind, value, sent):
+    await send(document("/x", "post", body=(kind, STRING)), {"body": value})
+    assert api.last == sent
+
+
+@pytest.mark.parametrize(
+    ("schema", "arguments"),
+    [
+        ({"type": "object"}, {"body": {"f": b"\0\1"}}),
+        (record(f=STRING), {"f": b"\0\1"}),
+        (record(f=STRING | {"contentMediaType": "image/png"}), {"f": "data:;base64,AAE="}),
+    ],
+)
+async def test_a_file_is_uploaded_however_it_is_declared(api, send, schema, arguments):
+    await send(document("/x", "post", body=("multipart/form-data", schema)), arguments)
+    assert b'filename="f"\r\nContent-Type: application/octet-stream\r\n\r\n\0\1\r\n' in api.last

@@ -10,6 +10,7 @@ from kernlet.contents.schemas import subschemas
 from kernlet.errors import DocumentError, FunctionError
 from kernlet.functions import Parameter, Signature
 from kernlet.functions.types import ValueType
+from kernlet.plugins.binary import is_textual
 from kernlet.plugins.openapi.bodies import Uploadable
 from kernlet.plugins.openapi.operations import MULTIPART, Body, Input, Operation
 from kernlet.plugins.references import References
@@ -22,7 +23,6 @@ _TRANSPORT = re.compile(
 # OpenAPI says to ignore these as parameters, but the caller may still fix them.
 _CALLERS = ("accept", "authorization")
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_TEXTUAL = re.compile(r"^text/|xml|yaml|json|graphql|sql|csv")
 
 
 @dataclass(repr=False)
@@ -138,7 +138,7 @@ class Arguments:
     def _raw_schema(self, body: Body) -> Any:
         """XML and the like are written by the caller, whatever structure the schema gives them."""
         stated = self.references.follow(body.schema)
-        if not _TEXTUAL.search(body.media_type):
+        if not is_textual(body.media_type):
             return {"type": "string", "format": "binary"}
         if isinstance(stated, dict) and stated.get("type") == "string":
             return stated
@@ -151,7 +151,7 @@ class Arguments:
         required, body = input.required, self.operation.body
         if body and input.location in ("body", "whole"):
             required = required and body.required
-            kind = kind if body.kind == "json" else Uploadable(kind)
+            kind = Uploadable(kind) if body.kind in (MULTIPART, "raw") else kind
         elif required and stated.get("default") is not None:
             required, self._defaults[name] = False, stated["default"]
         own = self.schemas.type_of(input.schema).description

@@ -4,7 +4,7 @@ import base64
 import mimetypes
 import re
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -19,12 +19,13 @@ from kernlet.plugins.openapi.operations import FORM, MULTIPART, Body, Input
 from kernlet.plugins.web import fits_header, is_json
 
 _OCTETS = "application/octet-stream"
+_CHARSET = re.compile(r';\s*charset="?([\w.:-]+)', re.IGNORECASE)
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[\w-]+=[^;,]*)*);base64,", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Uploadable:
-    """A type that takes bytes too. They travel as a data URL, which a schema can check."""
+    """A type that takes bytes too. The schema checks a data URL in their place."""
 
     inner: ValueType
 
@@ -33,17 +34,23 @@ class Uploadable:
         return self.inner.schema
 
     def convert(self, value: Any) -> Any:
-        return self.inner.convert(_as_data_urls(value))
+        taken: dict[str, bytes] = {}
+
+        def stand_in(data: bytes | bytearray) -> str:
+            url = f"data:{getattr(data, 'media_type', '')};base64,{base64.b64encode(data).decode()}"
+            taken[url] = data if isinstance(data, bytes) else bytes(data)
+            return url
+
+        checked = self.inner.convert(_replaced(value, (bytes, bytearray), stand_in))
+        return _replaced(checked, (str,), lambda text: taken.get(text, text))
 
 
-def _as_data_urls(value: Any) -> Any:
-    if isinstance(value, bytes | bytearray):
-        return f"data:{getattr(value, 'media_type', '')};base64,{base64.b64encode(value).decode()}"
+def _replaced(value: Any, kinds: tuple[type, ...], replace: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
-        return [_as_data_urls(item) for item in value]
+        return [_replaced(item, kinds, replace) for item in value]
     if isinstance(value, dict):
-        return {key: _as_data_urls(item) for key, item in value.items()}
-    return value
+        return {key: _replaced(item, kinds, replace) for key, item in value.items()}
+    return replace(value) if isinstance(value, kinds) else value
 
 
 def encode(
@@ -58,10 +65,9 @@ def encode(
     if body.kind == "json":
         return body.media_type, msgspec.json.encode(value)
     if body.kind == "raw":
-        if "" in files:
+        if "" in files or isinstance(value, bytes):
             return body.media_type, _file(value, "body")[2]
-        charset = "" if ";" in body.media_type else "; charset=utf-8"
-        return body.media_type + charset, to_text(value).encode()
+        return _text(body.media_type, to_text(value))
     if not isinstance(value, dict):
         raise FunctionError("The body is a form, so it must be an object.")
     fields = [(body.field(name), item) for name, item in value.items() if item is not None]
@@ -71,6 +77,15 @@ def encode(
     parts = (part for field, item in fields for part in _parts(field, item, field.name in files))
     data = b"".join(f"--{boundary}\r\n".encode() + part + b"\r\n" for part in parts)
     return f"{MULTIPART}; boundary={boundary}", data + f"--{boundary}--\r\n".encode()
+
+
+def _text(media_type: str, text: str) -> tuple[str, bytes]:
+    if (charset := _CHARSET.search(media_type)) is None:
+        return f"{media_type}; charset=utf-8", text.encode()
+    try:
+        return media_type, text.encode(charset[1])
+    except (LookupError, UnicodeError):
+        raise FunctionError(f"The body cannot be written in {charset[1]}.") from None
 
 
 def spread(
@@ -93,11 +108,13 @@ def _parts(field: Input, value: Any, is_file: bool) -> Iterator[bytes]:
     declared = (
         field.media_type if fits_header(field.media_type) and "*" not in field.media_type else ""
     )
-    if isinstance(value, list) and not is_json(declared) and not field.explode and not is_file:
-        value = field.delimiter.join(map(to_text, value))
-    for item in value if isinstance(value, list) and not is_json(declared) else [value]:
+    several = isinstance(value, list) and not is_json(declared)
+    items = value if several else [value]
+    if several and not (field.explode or is_file or any(isinstance(i, bytes) for i in items)):
+        items = [field.delimiter.join(map(to_text, items))]
+    for item in items:
         head = f'Content-Disposition: form-data; name="{_quoted(field.name)}"'
-        if is_file and isinstance(item, str):
+        if isinstance(item, bytes) or (is_file and isinstance(item, str)):
             given, name, data = _file(item, field.name)
             kind = given or declared or _OCTETS
             name = name or field.name + ((given and mimetypes.guess_extension(given)) or "")
@@ -114,13 +131,16 @@ def _quoted(name: str) -> str:
     return re.sub(r'[\x00-\x1f"\\]', lambda found: styles.escape(found[0]), name)
 
 
-def _file(text: str, field: str) -> tuple[str, str, bytes]:
+def _file(content: str | bytes, field: str) -> tuple[str, str, bytes]:
     """The media type and the name, where they are given, and the bytes."""
-    if (url := _DATA_URL.match(text)) is None:
-        return "", "", text.encode()
+    if isinstance(content, bytes):
+        media_type = getattr(content, "media_type", "")
+        return media_type if fits_header(media_type) else "", "", content
+    if (url := _DATA_URL.match(content)) is None:
+        return "", "", content.encode()
     name = unquote(found[1]) if (found := re.search(";name=([^;]*)", url[2])) else ""
     try:
-        data = base64.b64decode("".join(text[url.end() :].split()), validate=True)
+        data = base64.b64decode("".join(content[url.end() :].split()), validate=True)
     except ValueError:
         raise FunctionError(f"The data URL of '{field}' is not valid base64.") from None
     return url[1] or "", re.split(r"[/\\]", name)[-1].lstrip("."), data
