@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 from urllib.parse import quote, quote_plus
 
@@ -14,12 +14,33 @@ Approval = bool | Literal["writes"]
 HIDDEN = "[hidden]"
 # A shorter text, such as "en" or "100", also occurs by chance, and hiding it would garble results.
 _DISTINCTIVE = 8
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTHORIZATION", re.IGNORECASE)
+_PUBLIC_HEADER = re.compile("accept(-.*)?|content-type", re.IGNORECASE)
 
 
 def needs_approval(approval: Approval, *, writes: bool) -> bool:
     if approval not in (True, False, "writes"):
         raise ConfigurationError(f"approval is True, False or 'writes', not {approval!r}.")
     return writes if approval == "writes" else bool(approval)
+
+
+def sounds_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def cookies_in(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    lines = (text for name, text in headers.items() if name.lower() == "cookie")
+    pairs = (pair.strip() for line in lines for pair in line.split(";"))
+    return [pair.partition("=")[::2] for pair in pairs if pair]
+
+
+def header_secrets(headers: Mapping[str, str]) -> list[str]:
+    """The values of headers and of their cookies that must not come back in a result."""
+    return [
+        text
+        for name, text in (*headers.items(), *cookies_in(headers))
+        if sounds_secret(name) or (len(text) >= _DISTINCTIVE and not _PUBLIC_HEADER.fullmatch(name))
+    ]
 
 
 class Secrets:

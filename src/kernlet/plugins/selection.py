@@ -34,5 +34,5 @@ def check_fixed(fixed: Iterable[str], matched: Collection[str], parameters: Iter
     """A misspelt name would leave the parameter that was meant open to the model."""
     for name in fixed:
         if name not in matched:
-            hint = suggest(name, dict.fromkeys(parameters))
+            hint = suggest(name, dict.fromkeys(other for other in parameters if other != name))
             raise NotFoundError(f"There is no parameter '{name}' to fix.{hint}")

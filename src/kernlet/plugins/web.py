@@ -17,7 +17,7 @@ from kernlet.connectors import pool
 from kernlet.contents import to_text
 from kernlet.errors import ConfigurationError, FunctionError, FunctionTimeout
 from kernlet.plugins.binary import Binary, is_textual
-from kernlet.plugins.guards import Secrets
+from kernlet.plugins.guards import Secrets, cookies_in
 
 READING = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 IDEMPOTENT = READING | {"PUT", "DELETE"}
@@ -60,6 +60,11 @@ class HttpRequest:
     body: bytes | None = None
 
     def with_headers(self, headers: Mapping[str, str]) -> "HttpRequest":
+        """They replace those of the same names. So does each cookie, and other cookies stay."""
+        if (old := cookies_in(self.headers)) and (new := cookies_in(headers)):
+            cookies = [pair for pair in old if pair[0] not in dict(new)] + new
+            headers = {name: text for name, text in headers.items() if name.lower() != "cookie"}
+            headers["Cookie"] = "; ".join(map("=".join, cookies))
         replaced = {name.lower() for name in headers}
         kept = {name: text for name, text in self.headers.items() if name.lower() not in replaced}
         return dataclasses.replace(self, headers=kept | dict(headers))

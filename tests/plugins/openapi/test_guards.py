@@ -109,10 +109,45 @@ async def test_a_fixed_value_cannot_be_overridden(api, send):
     )
     plugin = await openapi_plugin(source, base_url=api.origin, fixed={"token": "mine"})
     assert "token" not in json.dumps(plugin["op"].metadata.input_schema)
-    await Kernel().invoke(plugin["op"], {"token": "x", "body": {"a": "1", "Token": "x"}})
+    await Kernel().invoke(plugin["op"], {"token": "x", "body": {"a": "1"}})
     assert (api.lines, api.last) == (["POST /x?token=mine"], {"a": "1", "token": "mine"})
-    with pytest.raises(FunctionError, match="may not have the key 'Token'"):
-        await Kernel().invoke(plugin["op"], {"more": {"Token": "x"}, "body": {}})
+    for arguments in ({"more": {"Token": "x"}, "body": {}}, {"body": {"Token": "x"}}):
+        with pytest.raises(FunctionError, match="may not have the key 'Token'"):
+            await Kernel().invoke(plugin["op"], arguments)
+
+
+async def test_a_free_form_object_cannot_override_the_query(api, send):
+    form = ("application/x-www-form-urlencoded", record())
+    source = document("/x?do=list", "post", parameter("t"), parameter("q", schema={}), body=form)
+    for arguments in ({"body": {"t": "x"}}, {"q": {"do": "delete"}, "body": {}}):
+        with pytest.raises(FunctionError, match="may not have the key"):
+            await send(source, arguments, fixed={"t": "mine"})
+    assert api.lines == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"auth": Basic(SECRET, "x")},
+        {"auth": Basic(SECRET * 2, "api_token")},
+        {"headers": {"Cookie": f"a=x; id={SECRET}", "Accept": "application/json"}},
+        {"auth": lambda *_: {"X-Key": SECRET, "X-Version": "2"}},
+    ],
+)
+async def test_a_secret_is_hidden_and_what_goes_with_it_is_not(api, send, options):
+    plain = {"x": 2, "type": "application/json"}
+    api.script(whole([plain, SECRET * 2]))
+    kept, echo = await send(document(), **options)
+    assert kept == plain and "s3cr3t" not in echo
+
+
+async def test_the_callers_headers_drop_no_argument(api, send):
+    cookies = parameter("mine", "cookie"), parameter("id", "cookie", required=True)
+    source = document("/x", "post", *cookies, body=("multipart/form-data", record(a=STRING)))
+    headers = {"cookie": "id=1", "content-type": "application/json"}
+    await send(source, {"mine": "2", "a": "b"}, headers=headers, auth=ApiKey("3", cookie="key"))
+    assert api.received[0].headers["Cookie"] == "mine=2; id=1; key=3"
+    assert api.received[0].headers["Content-Type"].startswith("multipart/form-data; boundary=")
 
 
 @pytest.mark.parametrize("options", [{"auth": "k"}, {"fixed": {"a": "b"}}, {"headers": {"a": "b"}}])

@@ -24,13 +24,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 from kernlet.errors import ConfigurationError, UnavailableError
 from kernlet.functions import KernelPlugin
-from kernlet.plugins.guards import Approval, Secrets
+from kernlet.plugins.guards import Approval, Secrets, header_secrets, sounds_secret
 from kernlet.plugins.mcp.connection import Connection
 from kernlet.plugins.mcp.tools import ToolFunction, cause
 from kernlet.plugins.selection import Names, check_fixed, chosen
 from kernlet.runtime.threads import run_sync
-
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 class McpPlugin(KernelPlugin):
@@ -99,8 +97,7 @@ def mcp_plugin(
         timeout: Seconds for connecting, and for each call.
     """
     env, headers, fixed = dict(env or {}), dict(headers or {}), dict(fixed or {})
-    private = [*fixed.values(), *headers.values()]
-    private += [value for key, value in env.items() if _SECRET_NAME.search(key)]
+    private = [*fixed.values(), *(value for key, value in env.items() if sounds_secret(key))]
     if isinstance(server, str) and re.match("(?i)https?://", server):
         if env or cwd:
             raise ConfigurationError("env and cwd go with a command, and this server is a URL.")
@@ -117,8 +114,7 @@ def mcp_plugin(
         folder = None if cwd is None else os.fspath(cwd)
         command = StdioServerParameters(command=label, args=arguments, env=env, cwd=folder)
         connect = functools.partial(_stdio, command)
-    authorization = [value for key, value in headers.items() if key.lower() == "authorization"]
-    secrets = Secrets(authorization, private)
+    secrets = Secrets(header_secrets(headers), private)
 
     async def open() -> McpPlugin:
         connection, problem = Connection(connect), None

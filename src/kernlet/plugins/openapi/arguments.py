@@ -74,12 +74,16 @@ class Arguments:
         whole = [value for input, value in placed if input.location == "whole"]
         if body is None or not (whole or fields or fixed or body.required):
             return placed
+        if whole and isinstance(whole[0], dict):
+            for key in whole[0]:  # many servers let a body's key override the query's
+                if self._fixed_keys.get(key.casefold()) in self.matched:
+                    raise FunctionError(f"The body may not have the key '{key}'.")
         if whole and not fixed:
             return placed
         if whole:
             if not isinstance(whole[0], dict):
                 raise FunctionError("The body must be an object.")
-            fields = {k: v for k, v in whole[0].items() if k.casefold() not in self._fixed_keys}
+            fields = whole[0]
         for name, input in self._inputs.items() if fields else ():
             if input.location == "body" and input.required and name not in values:
                 raise FunctionError(f"'{name}' is needed along with {', '.join(fields)}.")

@@ -8,10 +8,13 @@ from typing import Any
 from urllib.parse import quote
 
 from kernlet.errors import ConfigurationError
+from kernlet.plugins.guards import header_secrets
 from kernlet.plugins.web import HttpRequest, fits_header
 from kernlet.runtime.threads import in_thread
 
 Json = dict[str, Any]
+
+_KEY_LENGTH = 16
 
 
 class ApiKey:
@@ -41,8 +44,7 @@ class ApiKey:
             joined = type(url)(f"{url}{'&' if url.raw_query_string else '?'}{pair}", encoded=True)
             return dataclasses.replace(request, url=joined), self._secrets
         if self.location == "cookie":
-            cookies = filter(None, (request.headers.get("Cookie"), f"{self.name}={self._value}"))
-            return request.with_headers({"Cookie": "; ".join(cookies)}), self._secrets
+            return request.with_headers({"Cookie": f"{self.name}={self._value}"}), self._secrets
         return request.with_headers({self.name: self._value}), self._secrets
 
     def __repr__(self) -> str:
@@ -58,7 +60,12 @@ class Basic(ApiKey):
     def __init__(self, user: str, password: str) -> None:
         token = base64.b64encode(f"{user}:{password}".encode()).decode()
         super().__init__(f"Basic {token}", header="Authorization")
-        self._secrets.append(password or user)  # some APIs take a key as the user
+        # Some APIs take a key as the user, with a filler such as "x" for the password.
+        filler = len(password) <= 1
+        if not filler:
+            self._secrets.append(password)
+        if filler or (len(user) >= _KEY_LENGTH and "@" not in user):
+            self._secrets.append(user)
 
 
 Headers = Mapping[str, str]
@@ -76,7 +83,7 @@ async def authorize(
         return auth.apply(request)
     answer = await in_thread(auth, request, context)
     headers = checked_headers(await answer if inspect.isawaitable(answer) else answer)
-    return request.with_headers(headers), list(headers.values())
+    return request.with_headers(headers), header_secrets(headers)
 
 
 def checked_headers(headers: Headers) -> dict[str, str]:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote
 
 from yarl import URL
 
@@ -14,11 +14,11 @@ from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction
 from kernlet.functions.types import ValueType
 from kernlet.plugins import web
-from kernlet.plugins.guards import Approval, Secrets, needs_approval
+from kernlet.plugins.guards import Approval, Secrets, header_secrets, needs_approval
 from kernlet.plugins.openapi import bodies, styles
 from kernlet.plugins.openapi.arguments import Arguments
 from kernlet.plugins.openapi.auth import Auth, authorize
-from kernlet.plugins.openapi.operations import PLACEHOLDER, Input
+from kernlet.plugins.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Input
 
 _literal = functools.partial(quote, safe="/%:@!$&'()*+,;=")
 
@@ -65,13 +65,12 @@ class OperationFunction(KernelFunction):
         credentials: list[str] = []
         if route.auth:
             request, credentials = await authorize(route.auth, request, step.context)
-        private = [*self._arguments.fixed.values(), *route.headers.values(), *base.query.values()]
+        fixed = [*self._arguments.fixed.values(), *base.query.values()]
+        private = route.auth or route.headers or fixed
         response = await web.exchange(
-            request,
-            route.limits,
-            lambda url: not (credentials or private) and web.same_origin(url, base),
+            request, route.limits, lambda url: not private and web.same_origin(url, base)
         )
-        value = response.value(Secrets(credentials, private))
+        value = response.value(Secrets(credentials + header_secrets(route.headers), fixed))
         return FunctionResult(value, metadata={"status": response.status})
 
     def _request(self, base: URL, placed: list[tuple[Input, Any]]) -> web.HttpRequest:
@@ -85,7 +84,8 @@ class OperationFunction(KernelFunction):
         template, _, own_query = operation.path.partition("#")[0].partition("?")
         filled = {input.name: styles.in_path(input, value) for input, value in at("path")}
         path = "/".join(_segment(each, filled) for each in template.removeprefix("/").split("/"))
-        spread = bodies.spread(at("query"), [*arguments.reserved("query"), *base.query])
+        in_address = [*base.query, *parse_qs(own_query, keep_blank_values=True)]
+        spread = bodies.spread(at("query"), [*arguments.reserved("query"), *in_address])
         query = "&".join(filter(None, (base.raw_query_string, _fill(own_query, filled), *spread)))
         # Built from parts and taken as it is, so that nothing can alter the host or be decoded.
         url = URL.build(
@@ -99,14 +99,16 @@ class OperationFunction(KernelFunction):
         cookies = bodies.spread(at("cookie"), arguments.reserved("cookie"), styles.escape_cookie)
         if cookie := "; ".join(cookies):
             headers["Cookie"] = cookie
-        data = None
+        data, of_form = None, {}
         for input, value in placed:
             if operation.body and input.location == "whole":
                 encoded = bodies.encode(operation.body, value, arguments.files, arguments.fixed)
                 headers["Content-Type"], data = encoded
+                if operation.body.kind in (FORM, MULTIPART):  # no other type could describe it
+                    of_form = {"Content-Type": encoded[0]}
         accept = {"Accept": operation.accept} if operation.accept else {}
         request = web.HttpRequest(operation.method, url, accept, data)
-        return request.with_headers(headers).with_headers(self._route.headers)
+        return request.with_headers(headers).with_headers(self._route.headers).with_headers(of_form)
 
 
 def _fill(template: str, values: Mapping[str, str]) -> str:

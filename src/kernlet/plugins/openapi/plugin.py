@@ -10,7 +10,7 @@ from yarl import URL
 from kernlet.errors import ConfigurationError, DocumentError, NotFoundError, report, suggest
 from kernlet.functions import KernelPlugin
 from kernlet.plugins import web
-from kernlet.plugins.guards import Approval
+from kernlet.plugins.guards import Approval, cookies_in
 from kernlet.plugins.openapi.arguments import Arguments
 from kernlet.plugins.openapi.auth import ApiKey, Auth, checked_headers, place_secret
 from kernlet.plugins.openapi.function import OperationFunction, Route
@@ -133,6 +133,7 @@ def _select(
 
 def _supplied(auth: Auth | None, headers: Mapping[str, str]) -> set[tuple[str, str]]:
     places = {("header", name.lower()) for name in headers}
+    places |= {("cookie", name.lower()) for name, _ in cookies_in(headers)}
     return places | {(auth.location, auth.name.lower())} if isinstance(auth, ApiKey) else places
 
 
