@@ -131,3 +131,15 @@ async def test_a_long_transcript_is_read_in_parts(provider):
     *parts, merged = (request["messages"][1]["content"] for request in provider.requests)
     assert "".join(parts) == "".join(lines) and max(map(len, parts)) <= 160
     assert merged.split() == ["ok"] * len(parts)
+
+
+async def test_a_wildcard_stands_for_the_hosts_below_a_name(api, monkeypatch):
+    monkeypatch.setenv("http_proxy", api.origin)  # so that no name is looked up
+    monkeypatch.setenv("no_proxy", "")
+    http = HttpPlugin(["*.Shop.test"])
+    for host in ("a.shop.test", "A.b.SHOP.test:80"):
+        await invoke(http, "get", url=f"http://{host}/")
+    for host in ("shop.test", "ashop.test", "a.shop.test.other.test", "a.shop.test:81"):
+        with pytest.raises(FunctionError, match="of these hosts"):
+            await invoke(http, "get", url=f"http://{host}/")
+    assert [each.headers["Host"] for each in api.received] == ["a.shop.test", "a.b.shop.test"]

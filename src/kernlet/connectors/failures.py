@@ -81,7 +81,7 @@ def describe(
         status=status,
         request_id=request_id,
         provider_message=message,
-        retry_after=_retry_after(headers, fields.get("details")),
+        retry_after=retry_after(headers, fields.get("details")),
     )
 
 
@@ -124,7 +124,8 @@ def _classify(status: int | None, clues: str) -> type[ServiceError]:
     return UnavailableError if status == 408 or (status >= 500 and status != 501) else ServiceError
 
 
-def _retry_after(headers: Mapping[str, str], details: Any) -> float | None:
+def retry_after(headers: Mapping[str, str], details: Any = None) -> float | None:
+    """The seconds that a reply asks for before the next attempt, if it says."""
     try:
         for detail in details if isinstance(details, list) else ():  # Google's way
             if isinstance(detail, dict) and "retryDelay" in detail:

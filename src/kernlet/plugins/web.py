@@ -14,6 +14,7 @@ import msgspec
 from yarl import URL
 
 from kernlet.connectors import pool
+from kernlet.connectors.failures import retry_after
 from kernlet.contents import to_text
 from kernlet.errors import ConfigurationError, FunctionError, FunctionTimeout
 from kernlet.plugins.binary import Binary, is_textual
@@ -72,7 +73,7 @@ class HttpRequest:
 
 @dataclass(frozen=True, repr=False)
 class Response:
-    url: URL
+    request: HttpRequest
     status: int
     reason: str
     headers: Mapping[str, str]
@@ -89,6 +90,8 @@ class Response:
         if self.status in _REDIRECTS and "Location" in self.headers:
             target = secrets.hide(self.headers["Location"].partition("?")[0])
             content = f"It redirects to {target}, which is not followed."
+            if self.request.method not in READING and self.status not in (307, 308):
+                content += " The request may have been carried out: check before repeating it."
         elif wait := self.headers.get("Retry-After"):
             status += f" (Retry-After: {secrets.hide(wait)})"
         said = f"{status}: {to_text(content)}" if content != "" else f"{status}."
@@ -175,8 +178,8 @@ async def _with_retries(request: HttpRequest, limits: Limits) -> Response:
             if attempt >= retries:
                 raise
         else:
-            if asked := response.headers.get("Retry-After"):
-                wait = float(asked) if asked.isdecimal() else float("inf")
+            if (asked := retry_after(response.headers)) is not None:
+                wait = asked
             if response.status not in _PASSING or attempt >= retries or wait > _MAX_RETRY_WAIT:
                 break
         await asyncio.sleep(wait)
@@ -205,7 +208,7 @@ async def _send(request: HttpRequest, max_bytes: int) -> Response:
                         "Ask for less."
                     )
             head = reply.status, reply.reason or "", reply.headers
-            return Response(request.url, *head, reply.content_type, reply.charset, bytes(body))
+            return Response(request, *head, reply.content_type, reply.charset, bytes(body))
     # aiohttp's errors hold the URL and the headers, so they are neither quoted nor kept as a cause.
     except aiohttp.ClientConnectorError as error:
         problem = f"{origin} cannot be reached ({type(error).__name__})."

@@ -235,3 +235,19 @@ async def test_writes_can_need_approval(api, send):
         with pytest.raises(ApprovalRequired):
             await send(document("/x", method), approval="writes")
     assert api.lines == ["GET /x"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "attempts"), [("0.01", 3), ("Wed, 21 Oct 2015 07:28:00 GMT", 3), ("3600", 1)]
+)
+async def test_retry_after_is_read_in_each_form(api, send, asked, attempts):
+    api.default = whole("", 429, **{"Retry-After": asked})
+    with pytest.raises(HttpError, match="Retry-After"):
+        await send(document())
+    assert len(api.lines) == attempts
+
+
+async def test_a_redirected_write_is_not_reported_as_undone(api, send):
+    api.script(whole("", 303, Location="/orders/1"))
+    with pytest.raises(HttpError, match="may have been carried out"):
+        await send(document("/x", "post"), auth="k")

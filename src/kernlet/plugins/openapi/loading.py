@@ -131,7 +131,7 @@ class Loader:
                 secrets += sent
                 reply = await web.exchange(request, self._limits, lambda _: False)
             else:
-                url = reply.url
+                url = reply.request.url
             if reply.status >= 300:
                 reply.value(Secrets(secrets))
             return reply.body.decode("utf-8-sig"), url
