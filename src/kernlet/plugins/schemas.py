@@ -13,9 +13,9 @@ from typing import Any
 
 from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.functions import Parameter
-from kernlet.functions.types import SchemaType
 from kernlet.plugins.keywords import compiles, own_keywords, with_null
 from kernlet.plugins.references import References, reference_of
+from kernlet.plugins.validation import ForeignType
 
 Json = dict[str, Any]
 
@@ -62,8 +62,8 @@ class LinkedType:
         return schema | {"$defs": definitions} if definitions else schema
 
     @cached_property
-    def _type(self) -> SchemaType:
-        return SchemaType(self.schema)
+    def _type(self) -> ForeignType:
+        return ForeignType(self.schema)
 
     def convert(self, value: Any) -> Any:
         return self._type.convert(value)

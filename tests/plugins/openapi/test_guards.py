@@ -38,7 +38,6 @@ async def test_a_value_stays_in_its_segment(api, other, send, value):
         (ITEM, ""),
         (ITEM, "."),
         (ITEM, ".."),
-        (ITEM, "\ud800"),
         (document("/x/{id}", "get", parameter("id", "path", style="label")), "."),
         (document("/x", "get", parameter("id", "header")), "a\r\nX-Admin: 1"),
     ],

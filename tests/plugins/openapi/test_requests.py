@@ -6,6 +6,8 @@ from tests.support.provider import Raw
 
 LIST, MAP = ["a", "b"], {"R": 1, "G": 2}
 INTEGER = {"type": "integer"}
+SLOW = r"^(\w+\s?)*$"  # where it fails, a backtracking engine never ends
+KEYED = {"patternProperties": {SLOW: INTEGER}, "additionalProperties": False}
 
 
 @pytest.mark.parametrize(
@@ -123,6 +125,14 @@ async def test_a_fields_name_cannot_open_a_header_of_its_part(api, send):
         (INTEGER | {"minimum": 0, "exclusiveMinimum": False}, 0, -1),
         (STRING | {"pattern": r"^\p{L}+$", "maxLength": 2}, "井上", "abc"),
         (STRING | {"pattern": r"^\d+$"}, "12", "a"),
+        (STRING | {"pattern": r"^\d+$"}, "12", "12\n"),
+        (STRING | {"pattern": r"^\<\w\>"}, "<a>b", "a"),
+        (STRING | {"pattern": r"^(?!a)", "maxLength": 1}, "b", "bb"),
+        (STRING | {"pattern": SLOW}, "a b", "a" * 80 + "!"),
+        (KEYED, {"a b": 1}, {"a" * 80 + "!": 1}),
+        (KEYED, {"a b": 1}, {"a b": "one"}),
+        (STRING, "a", "\ud800"),
+        ({"type": "number"}, 1.5, float("nan")),
         (STRING | {"enum": [1, 2], "required": True}, "1", "3"),
         ({"type": "Integer ", "minimum": "2"}, 2, 1),
         ({"type": "String", "maxLength": 1.0}, "a", "ab"),

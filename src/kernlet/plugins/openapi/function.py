@@ -58,10 +58,7 @@ class OperationFunction(KernelFunction):
             raise ConfigurationError(
                 f"The document names no server for {self.name}. Give base_url."
             )
-        try:
-            request = self._request(base, self._arguments.place(values))
-        except UnicodeError:
-            raise FunctionError("An argument holds text that is not valid Unicode.") from None
+        request = self._request(base, self._arguments.place(values))
         credentials: list[str] = []
         if route.auth:
             request, credentials = await authorize(route.auth, request, step.context)

@@ -1,0 +1,77 @@
+"""Checks a value against somebody else's schema before it is sent.
+
+Python's `re` can take exponential time on a pattern as ordinary as `^(\\w+\\s?)*$`, and nothing can
+interrupt it. So patterns run in the linear engine that pydantic has. One that needs backtracking
+is left to the server.
+"""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kernlet.functions.coercion import Mismatch
+from kernlet.functions.types import SchemaType
+
+Json = dict[str, Any]
+
+
+class ForeignType(SchemaType):
+    """Also refuses what JSON cannot carry, which would arrive changed or break a connection."""
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        from referencing import Registry
+
+        return _validator_class()(self.schema, registry=Registry())
+
+    def convert(self, value: Any) -> Any:
+        value = super().convert(value)
+        try:
+            json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        except UnicodeError:
+            raise Mismatch("it holds text that is not valid Unicode") from None
+        except ValueError:
+            raise Mismatch("it holds a number that JSON cannot carry") from None
+        return value
+
+
+@functools.lru_cache(maxsize=1024)
+def _matcher(pattern: str) -> Callable[[str], bool] | None:
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    # To this engine `\<` and `\>` are the edges of a word, and to a schema plain characters.
+    pattern = re.sub(r"\\([<>])|\\.", lambda found: found[1] or found[0], pattern)
+    try:
+        schema = core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
+        return SchemaValidator(schema).isinstance_python
+    except SchemaError:
+        return None
+
+
+@functools.cache
+def _validator_class() -> Any:
+    """With each of the keywords that run a pattern replaced."""
+    from jsonschema import Draft202012Validator, ValidationError, validators
+
+    def pattern(_: Any, pattern: str, value: Any, schema: Json) -> Iterator[Any]:
+        if isinstance(value, str) and (matches := _matcher(pattern)) and not matches(value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+    def by_pattern(validator: Any, patterns: Json, value: Any, schema: Json) -> Iterator[Any]:
+        for pattern, sub in patterns.items() if isinstance(value, dict) else ():
+            if matches := _matcher(pattern):
+                for key in filter(matches, value):
+                    yield from validator.descend(value[key], sub, path=key)
+
+    def others(validator: Any, sub: Any, value: Any, schema: Json) -> Iterator[Any]:
+        if isinstance(value, dict):
+            matchers = [_matcher(pattern) for pattern in schema.get("patternProperties", ())]
+            matched = {key: True for key in value if any(not m or m(key) for m in matchers)}
+            known = {"properties": matched | schema.get("properties", {})}
+            check = Draft202012Validator.VALIDATORS["additionalProperties"]
+            yield from check(validator, sub, value, known) or ()
+
+    keywords = {"pattern": pattern, "patternProperties": by_pattern, "additionalProperties": others}
+    return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
