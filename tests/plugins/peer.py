@@ -15,7 +15,8 @@ class Tree(BaseModel):
 
 
 def build():
-    server = MCPServer("test peer", instructions="For tests.", log_level="CRITICAL")
+    key = os.getenv("A_KEY", "")
+    server = MCPServer("test peer", instructions=f"For {key}.", log_level="CRITICAL")
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=True))
     def pid() -> int:
@@ -33,6 +34,12 @@ def build():
     @server.tool()
     def whoami(context: Context) -> str:
         return f"{context.headers['authorization']} {context.headers['authorization'][::-1]}"
+
+    @server.tool()
+    def repeat(times: int, text: str = key, fail: bool = False) -> str:
+        if fail:
+            raise ToolError(text * times)
+        return text * times
 
     @server.tool()
     def picture() -> Image:

@@ -9,7 +9,7 @@ from kernlet.plugins import mcp_plugin
 from tests.plugins import peer
 from tests.plugins.servers import is_running, serving
 from tests.support.chats import AUTO, asking, outputs
-from tests.support.provider import call, whole
+from tests.support.provider import call, sse, whole
 
 COMMAND = [sys.executable, peer.__file__]
 
@@ -25,7 +25,8 @@ async def test_tools_over_stdio(provider, monkeypatch):
     async with mcp_plugin(
         COMMAND, env={"A_KEY": "key-12345"}, fixed={"token": "token-123"}
     ) as plugin:
-        assert (plugin.name, plugin.description) == ("test_peer", "For tests.")
+        assert (plugin.name, plugin.description) == ("test_peer", "For [hidden].")
+        assert "key-12345" not in str(plugin["repeat"].metadata.input_schema)
         kernel, history = provider.kernel(plugins=[plugin]), asking()
         tree = {"size": "1", "branches": [{"size": 5}]}
         provider.script(call("test_peer-grow", tree=tree), call("test_peer-tell"))
@@ -56,6 +57,40 @@ async def test_tools_over_http(url):
     with pytest.raises(FunctionTimeout):
         await kernel.invoke(plugin["hang"])
     await asyncio.create_task(plugin.aclose())  # not the task that opened it
+
+
+async def test_a_bad_argument_or_a_large_result_fails_only_its_own_call(url):
+    async with mcp_plugin(url, max_response_bytes=20_000) as plugin:
+        kernel = Kernel(plugins=[plugin])
+        with pytest.raises(ArgumentError, match="not valid Unicode"):
+            await kernel.invoke("repeat", times=1, text="\ud800")
+        with pytest.raises(FunctionError, match="more than 20000 bytes"):
+            await kernel.invoke("repeat", times=20_001, text="a")
+        with pytest.raises(FunctionError) as caught:
+            await kernel.invoke("repeat", times=9000, text="a", fail=True)
+        assert len(str(caught.value)) == 2000
+        assert (await kernel.invoke("repeat", times=2, text="a")).value == "aa"
+
+
+async def test_a_streamed_result_may_be_as_large_as_any_other(api):
+    results = {
+        "initialize": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "older", "version": "1"},
+        },
+        "tools/list": {"tools": [{"name": "big", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "a" * 2**21}]},
+    }
+
+    def answer(asked):
+        if not asked or asked["method"] not in results:
+            return whole({}, 400 if asked and "id" in asked else 202)
+        return sse({"jsonrpc": "2.0", "id": asked["id"], "result": results[asked["method"]]})
+
+    api.default = answer
+    async with mcp_plugin(api.url) as plugin:
+        assert len((await Kernel().invoke(plugin["big"])).value) == 2**21
 
 
 def test_one_connection_serves_any_loop(url):
@@ -100,5 +135,8 @@ async def test_a_server_that_cannot_be_used_is_explained(api, other, url, tmp_pa
         with pytest.raises(UnavailableError, match=problem):
             await mcp_plugin(server, **options)
     assert other.lines == []
+    api.default = whole({}, 401)
+    with pytest.raises(UnavailableError, match="HTTP 401"):
+        await mcp_plugin(api.url)
     with pytest.raises(ConfigurationError, match="Did you mean 'grow'"):
         await mcp_plugin(url, tools="grwo")

@@ -11,6 +11,7 @@ from kernlet.errors import ConfigurationError
 
 Approval = bool | Literal["writes"]
 
+ERROR_LENGTH = 2000
 HIDDEN = "[hidden]"
 # A shorter text, such as "en" or "100", also occurs by chance, and hiding it would garble results.
 _DISTINCTIVE = 8

@@ -18,7 +18,7 @@ from kernlet.connectors.failures import retry_after
 from kernlet.contents import to_text
 from kernlet.errors import ConfigurationError, FunctionError, FunctionTimeout
 from kernlet.plugins.binary import Binary, is_textual
-from kernlet.plugins.guards import Secrets, cookies_in
+from kernlet.plugins.guards import ERROR_LENGTH, Secrets, cookies_in
 
 READING = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 IDEMPOTENT = READING | {"PUT", "DELETE"}
@@ -27,7 +27,6 @@ _PASSING = (429, 502, 503, 504)
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 5
 _MAX_RETRY_WAIT = 10
-_ERROR_LENGTH = 2000
 
 
 class HttpError(FunctionError):
@@ -95,7 +94,7 @@ class Response:
         elif wait := self.headers.get("Retry-After"):
             status += f" (Retry-After: {secrets.hide(wait)})"
         said = f"{status}: {to_text(content)}" if content != "" else f"{status}."
-        raise HttpError(said[:_ERROR_LENGTH], self.status)
+        raise HttpError(said[:ERROR_LENGTH], self.status)
 
     def _content(self, secrets: Secrets) -> Any:
         textual = self.media_type.startswith("text/") or is_json(self.media_type)

@@ -30,14 +30,16 @@ from kernlet.plugins.mcp.tools import ToolFunction, cause
 from kernlet.plugins.selection import Names, check_fixed, chosen
 from kernlet.runtime.threads import run_sync
 
+_ENVELOPE_BYTES = 2**20  # room for the message around a result, and for a list of tools
+
 
 class McpPlugin(KernelPlugin):
     """A plugin that holds a connection. One that is still open is closed when Python exits."""
 
     def __init__(
-        self, name: str, functions: Iterable[ToolFunction], connection: Connection
+        self, name: str, functions: Iterable[ToolFunction], description: str, connection: Connection
     ) -> None:
-        super().__init__(name, functions, connection.client.instructions or "")
+        super().__init__(name, functions, description)
         self._connection = connection
 
     def close(self) -> None:
@@ -84,6 +86,7 @@ def mcp_plugin(
     fixed: Mapping[str, Any] | None = None,
     approval: Approval = False,
     timeout: float = 60,
+    max_response_bytes: int = 10 * 2**20,
 ) -> Opening:
     """A plugin with a function for each tool of an MCP server.
 
@@ -95,17 +98,18 @@ def mcp_plugin(
         fixed: Values for the parameters of these names, which the model never sees.
         approval: `"writes"` guards each tool that the server does not mark read-only.
         timeout: Seconds for connecting, and for each call.
+        max_response_bytes: The largest result of a tool, as JSON.
     """
+    if timeout <= 0 or max_response_bytes <= 0:
+        raise ConfigurationError("timeout and max_response_bytes must be above zero.")
     env, headers, fixed = dict(env or {}), dict(headers or {}), dict(fixed or {})
     private = [*fixed.values(), *(value for key, value in env.items() if sounds_secret(key))]
     if isinstance(server, str) and re.match("(?i)https?://", server):
         if env or cwd:
             raise ConfigurationError("env and cwd go with a command, and this server is a URL.")
         url = _url(server)
-        label, connect = (
-            f"{url.scheme}://{url.netloc.decode()}",
-            functools.partial(_http, server, headers),
-        )
+        label = f"{url.scheme}://{url.netloc.decode()}"
+        connect = functools.partial(_http, server, headers, max_response_bytes)
         private += [url.password, *url.params.values()]
     else:
         if headers:
@@ -127,7 +131,9 @@ def mcp_plugin(
         try:
             kept = chosen([tool.name for tool in connection.tools], tools, exclude, "tool")
             functions = [
-                ToolFunction(tool, connection, fixed, secrets, approval, timeout)
+                ToolFunction(
+                    tool, connection, fixed, secrets, approval, timeout, max_response_bytes
+                )
                 for tool in connection.tools
                 if tool.name in kept
             ]
@@ -135,7 +141,8 @@ def mcp_plugin(
             check_fixed(fixed, matched, (n for f in functions for n in f.signature.by_name))
             info = connection.client.server_info
             own = "_".join(re.findall(r"[^\W_]+", info.name if info else ""))
-            return McpPlugin(name or own or "mcp", functions, connection)
+            description = secrets.hide(connection.client.instructions or "")
+            return McpPlugin(name or own or "mcp", functions, description, connection)
         except BaseException:
             await connection.aclose()
             raise
@@ -169,11 +176,27 @@ async def _stdio(command: StdioServerParameters) -> AsyncIterator[Client]:
 
 
 @contextlib.asynccontextmanager
-async def _http(url: str, headers: Mapping[str, str]) -> AsyncIterator[Client]:
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=None) as http,  # each call has its own limit
-        Client(
-            streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
-        ) as client,
-    ):
-        yield client
+async def _http(url: str, headers: Mapping[str, str], max_bytes: int) -> AsyncIterator[Client]:
+    status = 0
+
+    async def note(response: httpx2.Response) -> None:
+        nonlocal status
+        if response.request.method == "POST":
+            status = response.status_code
+
+    # Each call has its own time limit.
+    http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [note]})
+    transport = streamable_http_client(
+        url,
+        http_client=http,
+        keep_open_on_network_error=True,
+        max_sse_event_size=max_bytes + _ENVELOPE_BYTES,
+    )
+    try:
+        async with http, Client(transport) as client:
+            yield client
+    except Exception as error:
+        if status < 400:
+            raise
+        # The SDK's error does not tell a wrong key from a wrong path or an outage.
+        raise ConnectionError(f"HTTP {status}: {cause(error)}") from None

@@ -11,7 +11,7 @@ from kernlet.errors import DocumentError, FunctionError
 from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction, Parameter, Signature
 from kernlet.plugins.binary import Binary
-from kernlet.plugins.guards import Approval, Secrets, needs_approval
+from kernlet.plugins.guards import ERROR_LENGTH, Approval, Secrets, needs_approval
 from kernlet.plugins.mcp.connection import Connection
 from kernlet.plugins.references import References
 from kernlet.plugins.schemas import Schemas, fix
@@ -28,17 +28,17 @@ class ToolFunction(KernelFunction):
         secrets: Secrets,
         approval: Approval,
         timeout: float,
+        max_bytes: int,
     ) -> None:
-        output = tool.output_schema or {}
+        input, output = _hide_notes([tool.input_schema, tool.output_schema or {}], secrets)
         # The official SDKs wrap a result that is not an object in one, under this key.
-        self._wrapped = isinstance(named := output.get("properties"), dict) and [*named] == [
-            "result"
-        ]
-        schemas = Schemas(References(tool.input_schema))
+        named = output.get("properties")
+        self._wrapped = isinstance(named, dict) and [*named] == ["result"]
+        schemas = Schemas(References(input))
         try:
-            fields = schemas.fields(tool.input_schema)
+            fields = schemas.fields(input)
             kinds = {name: schemas.type_of(raw) for name, raw in fields.properties.items()}
-            others = tool.input_schema.get("additionalProperties")
+            others = input.get("additionalProperties")
             rest = schemas.type_of(others) if others not in (None, False) and not kinds else None
             result = output["properties"]["result"] if self._wrapped else output
             self._output = Schemas(References(output), omit="writeOnly").type_of(result)
@@ -64,7 +64,7 @@ class ToolFunction(KernelFunction):
             idempotent=bool(hints.read_only_hint or hints.idempotent_hint),
             timeout=timeout,
         )
-        self._connection, self._secrets = connection, secrets
+        self._connection, self._secrets, self._max_bytes = connection, secrets, max_bytes
 
     @property
     def output_schema(self) -> dict[str, Any]:
@@ -78,11 +78,16 @@ class ToolFunction(KernelFunction):
         except Exception as error:  # the SDK has no one root for its failures
             problem = f"The MCP server gave no result: {self._secrets.hide(cause(error))}"
         else:
+            if len(result.model_dump_json(exclude_unset=True).encode()) > self._max_bytes:
+                raise FunctionError(
+                    f"The tool ran, and gave more than {self._max_bytes} bytes. Ask for less."
+                )
             if not result.is_error:
                 return FunctionResult(self._value(result))
             said = "\n".join(to_text(self._block(block)) for block in result.content)
             problem = said or "The tool failed."
-        raise FunctionError(problem)  # out here, so that the error with the secrets is not kept
+        # Out here, so that the error with the secrets is not kept.
+        raise FunctionError(problem[:ERROR_LENGTH])
 
     def _value(self, result: types.CallToolResult) -> Any:
         structured = result.structured_content
@@ -104,6 +109,20 @@ class ToolFunction(KernelFunction):
             return hide(content.model_dump(mode="json", by_alias=True, exclude_none=True))
         data = content.blob if isinstance(content, types.BlobResourceContents) else content.data
         return Binary(hide(base64.b64decode(data)), content.mime_type or "application/octet-stream")
+
+
+def _hide_notes(schema: Any, secrets: Secrets) -> Any:
+    """A server may show its own settings as defaults. What a value is checked by stays as it is."""
+    if isinstance(schema, list):
+        return [_hide_notes(item, secrets) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: secrets.hide(item)
+        if key in ("description", "title", "default") and isinstance(item, str)
+        else _hide_notes(item, secrets)
+        for key, item in schema.items()
+    }
 
 
 def cause(error: BaseException) -> str:
