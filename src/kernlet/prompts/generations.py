@@ -13,7 +13,7 @@ from kernlet.templates.languages import compiler_for
 DEFAULT_KEYS = ("default", "default_value", "defaultValue")
 
 # Other names that .NET, SK's Python port and the providers have for a setting.
-_OTHER_NAMES = {
+OTHER_SETTING_NAMES = {
     "model_id": ("ai_model_id",),
     "max_tokens": ("max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict"),
     "stop": ("stop_sequences",),
@@ -133,7 +133,7 @@ def _settings(section: Section) -> PromptExecutionSettings:
     for name in PromptExecutionSettings.__struct_fields__:
         if name == "function_call_behavior":
             continue
-        if key := section.spelling(name, *_OTHER_NAMES.get(name, ())):
+        if key := section.spelling(name, *OTHER_SETTING_NAMES.get(name, ())):
             try:
                 settings = settings.merged(PromptExecutionSettings.of({name: section.data[key]}))
             except ConfigurationError as error:

@@ -7,13 +7,13 @@ import msgspec
 from kernlet import DocumentError
 from kernlet.contents import to_text
 from kernlet.documents import parse_json
-from kernlet.prompts.generations import _OTHER_NAMES, DEFAULT_KEYS
+from kernlet.prompts.generations import DEFAULT_KEYS, OTHER_SETTING_NAMES
 from kernlet.prompts.sections import Section
 from kernlet.prompts.sources import Source
 from kernlet.studio.patches import Document, Keys
 
 _SETTINGS = {
-    name: (name, *_OTHER_NAMES.get(name, ()))
+    name: (name, *OTHER_SETTING_NAMES.get(name, ()))
     for name in ("temperature", "top_p", "max_tokens", "seed")
 }
 _CHOICE = ("function_choice_behavior", "function_call_behavior")
