@@ -48,6 +48,7 @@ def test_each_kind_loads(source, name, functions):
         ("fiels", "Did you mean 'files'"),
         ("files", "files,folder=FOLDER"),
         ("files,folder=.,write=yes", "one of false, true"),
+        ("files,folder=.,folder=..", "given twice"),
         ("time,zoen=UTC", "Did you mean 'zone'"),
         ("api.yaml,auth=s3cret", "Did you mean 'auth_env'"),
         ("api.yaml,auth_env=s3cret", "not set"),
@@ -96,6 +97,12 @@ def test_an_mcp_server_ends_with_the_command(provider, cli):
     done = cli("ask", "Who?", "-p", f"p=mcp:{shlex.join([sys.executable, peer.__file__])},tool=pid")
     assert (done.returncode, done.stdout) == (0, "ok\n") and "Traceback" not in done.stderr
     assert not is_running(int(provider.said[-1][1]))
+
+
+def test_a_comma_in_a_commands_quotes_starts_no_option(cli):
+    command = f"{shlex.join([sys.executable, peer.__file__])} --mount 'type=bind,src=/a'"
+    listed = cli("functions", f"p=mcp:{command},tool=pid").stdout
+    assert "p.pid" in listed and "p.grow" not in listed
 
 
 def test_help_loads_no_heavy_package(program):

@@ -13,6 +13,10 @@ from kernlet.functions.modules import plugin_from_file
 
 _NAMED = re.compile(r"([\w.-]+)=(.*)", re.DOTALL)
 _BEFORE_OPTION = re.compile(r",(?=[a-z_]+(?:\.[^=,]+)?=)")
+# Within a command's quotes, a comma starts no option.
+_MCP_SOURCE = re.compile(
+    rf"""(?:[\w.-]+=)?mcp:(?:'[^']*'|"[^"]*"|(?!{_BEFORE_OPTION.pattern}).)*""", re.DOTALL
+)
 _API_KEY = re.compile(r"""^\{?\s?["']?(openapi|swagger|name_for_model)["']? *:""", re.MULTILINE)
 
 
@@ -95,7 +99,7 @@ BUILT_IN: dict[str, Callable[[_Options], Any]] = {
     "wait": lambda _: plugins.WaitPlugin(),
     "summary": lambda _: KernelPlugin.of(plugins.ConversationSummaryPlugin()),
     "files": lambda options: plugins.FilesPlugin(
-        os.path.expanduser(options.needed("folder")[-1]),
+        os.path.expanduser(options.one("folder") or options.needed("folder")[0]),
         write=options.choice("write", {"false": False, "true": True}),
         approval=options.approval(),
     ),
@@ -109,7 +113,9 @@ BUILT_IN: dict[str, Callable[[_Options], Any]] = {
 def load_plugin(text: str) -> KernelPlugin:
     name, source, given = None, text, list[str]()
     if not os.path.exists(text):  # a file's own name may hold `=` and `,`
-        source, *given = _BEFORE_OPTION.split(text)
+        command = found[0] if (found := _MCP_SOURCE.match(text)) else ""
+        source, *given = _BEFORE_OPTION.split(text.removeprefix(command))
+        source = command + source
         if not os.path.exists(source) and (named := _NAMED.fullmatch(source)):
             name, source = named[1], named[2]
     plugin = _load(source, given)
