@@ -50,8 +50,12 @@ class Draft(msgspec.Struct, forbid_unknown_fields=True):
     def config(self) -> PromptTemplateConfig:
         with _on_disk(self.texts()) as path:
             config = read_prompt(path, lambda _: None)
-        name = PurePosixPath(self.path).name
-        return dataclasses.replace(config, name=name.rpartition(".")[0] or name or config.name)
+        if config.name != path.stem:
+            return config
+        # It has no name of its own, and so has that of the temporary file.
+        real = PurePosixPath(self.path)
+        name = real.stem if YAML in self.files else real.name
+        return dataclasses.replace(config, name=name or "prompt")
 
 
 def _document(texts: Texts) -> Document:

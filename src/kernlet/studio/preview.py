@@ -23,6 +23,7 @@ from kernlet.filters import Invocation, ModelRequest, Next, Rendering
 from kernlet.prompts.function import PromptFunction
 from kernlet.services import ChatRequest, Reply
 from kernlet.studio.drafts import Draft, placed, problems_of, read_fields
+from kernlet.studio.notices import collect_notices
 from kernlet.templates import RenderedPrompt, Segment
 from kernlet.templates.markup import read_sections
 from kernlet.tokens import estimate_request
@@ -45,7 +46,8 @@ async def preview(kernel: Kernel, draft: Draft, values: Json, model: str | None)
             error if isinstance(error, DocumentError) else DocumentError(str(error)), texts
         )
         if rehearsal.has_calls:
-            problem["message"] += " A run may differ, since the preview runs no function."
+            caveat = "A run may differ, since the preview runs no function."
+            problem["message"] = f"{problem['message'].removesuffix('.')}. {caveat}"
         # The check and the rendering may both find one fault, in different words.
         same = itemgetter("file", "line", "column") if problem["line"] else itemgetter("message")
         if same(problem) not in map(same, shown["problems"]):
@@ -85,7 +87,7 @@ class _Rehearsal:
         self._kinds |= dict.fromkeys(missing.values(), "missing")
         self._prompt = PromptFunction(_untyped(function.config, missing))
         settings = {"service_id": model}
-        with contextlib.suppress(_Seen):
+        with collect_notices() as notices, contextlib.suppress(_Seen):
             await self._kernel.invoke(self._prompt, values | missing, settings=settings)
         request = self._request
         plain = [Message(m.role, tuple(map(self._unmarked, m.parts))) for m in request.messages]
@@ -96,6 +98,7 @@ class _Rehearsal:
             ],
             "functions": list(request.tools.by_name),
             "tokens": estimate_request(plain, request.tools, self._estimator),
+            "warnings": notices,
         }
 
     async def _call(self, context: Invocation, next: Next) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 
 from kernlet import ChatHistory, Decision, Kernel, KernelError, KernelFunction, Stream
+from kernlet.server.chat import model_names
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
 from kernlet.server.runs import Runs
@@ -59,6 +60,9 @@ class RunRoutes:
             async with self._runs.admit():
                 asked = await read_json(request, _Run)
                 kernel = await asyncio.to_thread(self._library.kernel)
+                if asked.function is None and not model_names(kernel):
+                    advice = "Start the studio again with one, as in --model openai:gpt-4o."
+                    raise Rejection(422, "no_model", f"There is no model to ask. {advice}")
                 timeline = Timeline(kernel, events, self._approvals)
                 try:
                     function = _function(kernel, asked)

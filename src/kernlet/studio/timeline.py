@@ -27,6 +27,7 @@ from kernlet.contents.values import to_plain
 from kernlet.filters import Invocation, ModelCall, ModelRequest, Next
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
+from kernlet.studio.notices import collect_notices
 
 Json = dict[str, Any]
 Approvals = dict[str, asyncio.Future[Decision]]
@@ -51,8 +52,11 @@ class Timeline:
         self._events, self._approvals = events, approvals
         self._ids = itertools.count()
         self._root: KernelFunction | None = None
+        self._notices: list[str] = []
+        self._told = 0
         named = ("KEY", "TOKEN", "SECRET", "PASSWORD")
-        self._secrets = [v for k, v in os.environ.items() if k.endswith(named) and len(v) >= 12]
+        values = (v.strip() for k, v in os.environ.items() if k.upper().endswith(named))
+        self._secrets = [value for value in values if len(value) >= 12]
         kernel.approver = self._approve
         for filter in (self._request, self._model_call, self._invocation):
             kernel.add_filter(filter)
@@ -61,20 +65,31 @@ class Timeline:
         """Read a run to its end. `root` is the run itself, and so is not one of its steps."""
         self._root, began = root, time.perf_counter()
         try:
-            async with stream:
-                async for chunk in stream:
-                    if chunk.text:
-                        await self._send("text", text=chunk.text, round=chunk.round)
-                    elif chunk.reasoning:
-                        await self._send("reasoning", text=chunk.reasoning)
+            with collect_notices() as self._notices:
+                async with stream:
+                    async for chunk in stream:
+                        if chunk.text:
+                            await self._send("text", text=chunk.text, round=chunk.round)
+                        elif chunk.reasoning:
+                            await self._send("reasoning", text=chunk.reasoning)
         except Exception as error:
+            await self._send_notices()
             raise Rejection(422, "run_failed", scrub(explain(error), self._secrets)) from error
         result = stream.result
         seconds = time.perf_counter() - began
         await self._send("done", ending=result.finish_reason, usage=result.usage, seconds=seconds)
 
     async def _send(self, type: str, **fields: Any) -> None:
+        await self._send_notices()
         await self._events.send({"type": type} | self._scrubbed(to_plain(fields)))
+
+    async def _send_notices(self) -> None:
+        while self._told < len(self._notices):
+            text = self._notices[self._told]
+            self._told += 1
+            # How the run itself ended is told by its last event.
+            if not (self._root and text.startswith(f"{self._root.qualified_name} ended with")):
+                await self._events.send({"type": "warning", "text": self._scrubbed(text)})
 
     def _scrubbed(self, value: Any) -> Any:
         """A function may return or raise anything that it can read, keys too."""

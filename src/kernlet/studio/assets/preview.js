@@ -1,6 +1,6 @@
 // The messages that a prompt would send.
 
-import { el, fill, withLanguage } from "./dom.js";
+import { el, fill, notice, withLanguage } from "./dom.js";
 
 const KINDS = {
   value: "An inserted value",
@@ -28,10 +28,11 @@ export function previewPane() {
         fill(node, el("p.hint", {}, "Mend the problems to see a preview."));
       return;
     }
-    const { messages, functions, tokens } = request;
+    const { messages, functions, tokens, warnings } = request;
     const offered = functions.length && ` · Functions on offer: ${functions.join(", ")}`;
     const summary = el("p.hint", {}, `About ${tokens.toLocaleString()} tokens`, offered);
-    fill(node, messages.map(message), summary);
+    const notices = warnings.map((text) => notice(text, "warning"));
+    fill(node, notices, messages.map(message), summary);
   }
 
   return { node, show };

@@ -108,6 +108,9 @@ export function startRun(body, title) {
       timeline.append(approval(event));
       timeline.lastChild.scrollIntoView({ block: "nearest" });
     },
+    warning(event) {
+      timeline.append(el("li", {}, notice(event.text, "warning")));
+    },
     reasoning(event) {
       reasoning.hidden = false;
       thoughts.append(event.text);
