@@ -29,14 +29,18 @@ CORPUS = HOME / "sentence-vectors.npy"
 PROSE = re.compile(r"^[ #]*((?:[A-Za-z']+[,.]? ){5,11}[A-Za-z']+)", re.M)
 
 
+def prose() -> list[str]:
+    lines: dict[str, None] = {}
+    for folder in ("stdlib", "purelib"):
+        for path in sorted(Path(sysconfig.get_path(folder)).rglob("*.py")):
+            lines |= dict.fromkeys(PROSE.findall(path.read_text("utf-8", "replace").lower()))
+    return list(lines)
+
+
 async def corpus() -> np.ndarray:
     """The stored vectors, and after them the queries."""
     if not CORPUS.exists():
-        lines: dict[str, None] = {}
-        for folder in ("stdlib", "purelib"):
-            for path in sorted(Path(sysconfig.get_path(folder)).rglob("*.py")):
-                lines |= dict.fromkeys(PROSE.findall(path.read_text("utf-8", "replace").lower()))
-        chosen = random.Random(0).sample(list(lines), SIZE + QUERIES)
+        chosen = random.Random(0).sample(prose(), SIZE + QUERIES)
         model = LocalEmbedding()
         parts = [
             np.float32((await model.embed(chosen[start : start + 1000])).vectors)

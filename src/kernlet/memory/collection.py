@@ -104,7 +104,8 @@ class Memory:
     ) -> Changes:
         """Save a text or Markdown file in chunks, in place of those that it gave before.
 
-        A chunk has at most `chunk_size` characters, and the metadata `source` and `line`.
+        A chunk has at most `chunk_size` characters besides its heading, and the metadata `source`
+        and `line`.
         """
         _check_count("chunk_size", chunk_size)
         chunks = await in_thread(chunks_of, Path(path), chunk_size)
@@ -196,7 +197,7 @@ class Memory:
         if not np.isfinite(vectors).all():
             raise ServiceError(f"{self.embedder.model_id} gave a vector that is not finite.")
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return (vectors / np.where(lengths, lengths, 1)).astype(np.float32)  # type: ignore[no-any-return]
+        return (vectors / np.where(lengths, lengths, 1)).astype(np.float32)
 
     def __repr__(self) -> str:
         return f"Memory({self._database.label!r}, {self.collection!r})"

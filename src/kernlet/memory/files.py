@@ -1,5 +1,6 @@
 """Text and Markdown files as records."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,8 @@ from kernlet.memory.records import Record, digest
 
 MARKDOWN = (".md", ".markdown", ".mdx")
 TEXT = (*MARKDOWN, ".txt", ".rst")
+
+_HEADING = re.compile(r"#{1,6} .*")
 
 
 def source_of(path: Path) -> str:
@@ -43,10 +46,22 @@ def chunks_of(path: Path, size: int) -> list[Record]:
     is_markdown = path.suffix.lower() in MARKDOWN
     splitter = (splitters.MarkdownSplitter if is_markdown else splitters.TextSplitter)(size)
     chunks, seen, line, counted = [], Counter[str](), 1, 0
-    for offset, chunk in splitter.chunk_indices(text):
+    for offset, chunk in _with_headings(text, splitter.chunk_indices(text)):
         line, counted = line + text.count("\n", counted, offset), offset
         seen[chunk] += 1
         if chunk.strip():
             id = digest(source, chunk, seen[chunk])
             chunks.append(Record(chunk, id, {"source": source, "line": line}))
     return chunks
+
+
+def _with_headings(text: str, pieces: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """A heading on its own would match well and say nothing, so it joins the piece after it."""
+    start = None
+    for number, (offset, piece) in enumerate(pieces, 1):
+        is_heading = all(_HEADING.fullmatch(line) for line in piece.split("\n") if line.strip())
+        if is_heading and start is None and number < len(pieces):
+            start = offset
+        else:
+            begin, start = offset if start is None else start, None
+            yield begin, text[begin : offset + len(piece)]

@@ -61,9 +61,8 @@ class PostgresIndex(Index):
             # A parallel build puts the graph in shared memory, of which containers have little.
             yield ("SET LOCAL max_parallel_maintenance_workers = 0",)
             column = f"{_indexed(table, 'vector')} {_indexed_type(table)}_ip_ops"
-            yield (
-                f"CREATE INDEX IF NOT EXISTS {table.name}_graph ON {table.name} USING hnsw ({column})",
-            )
+            graph = f"{table.name}_graph ON {table.name} USING hnsw ({column})"
+            yield (f"CREATE INDEX IF NOT EXISTS {graph}",)
             yield (f"ANALYZE {table.name}",)
 
     def pack(self, vector: Vectors) -> Any:

@@ -59,7 +59,7 @@ class _Matrix:
             few = len(rows) * 8 < len(vectors)  # copying a row costs more than multiplying it
             scores = vectors[rows] @ vector if few else (vectors @ vector)[rows]
             count = min(count, len(keys))
-        return keys[np.argpartition(scores, -count)[-count:]].tolist() if count else []  # type: ignore[no-any-return]
+        return keys[np.argpartition(scores, -count)[-count:]].tolist() if count else []
 
 
 class SqliteIndex(Index):

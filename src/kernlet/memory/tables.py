@@ -199,12 +199,12 @@ class Tables:
     ) -> Steps[list[int]]:
         values = Values()
         hits = " UNION ALL ".join(
-            f"SELECT key, {weight} AS weight FROM ({self._index.keys(table, values, where, word)}) k"
+            f"SELECT key, {weight} AS worth FROM ({self._index.keys(table, values, where, word)}) k"
             for word, weight in weights.items()
         )
         rows = yield (
             f"SELECT key FROM ({hits}) hits GROUP BY key "
-            f"ORDER BY sum(weight) DESC, key DESC LIMIT {values.bind(count)}",
+            f"ORDER BY sum(worth) DESC, key DESC LIMIT {values.bind(count)}",
             *values,
         )
         return [row[0] for row in rows]
