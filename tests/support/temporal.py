@@ -1,5 +1,6 @@
 """Temporal's real dev server on loopback, and worker processes."""
 
+import asyncio
 import contextlib
 import os
 import socket
@@ -80,3 +81,11 @@ def worker_process(target, address, queue, *options, **variables):
             yield worker
         finally:
             worker.kill()
+
+
+async def waiting(run, count=1):
+    """The run's pending calls, once there are that many."""
+    async with asyncio.timeout(30):
+        while len(found := await run.pending()) < count:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+    return found

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 import pytest
+from temporalio.worker import Worker
 
 from kernlet import (
     ApprovalRefused,
@@ -34,6 +35,7 @@ from kernlet.temporal import (
 )
 from tests.support.chats import AUTO, asking, outputs
 from tests.support.provider import call, calls, whole
+from tests.support.temporal import waiting
 
 KEY = "sk-not-a-real-key-123"
 
@@ -75,13 +77,6 @@ async def consult(kernel: Kernel):
 
 POEM = KernelFunction.from_prompt("On {{$input}} {{p.trip}}", name="poem", settings={"seed": 1})
 FUNCTIONS = (trip, split, fail, slow, pay, large, consult, POEM)
-
-
-async def waiting(run, count=1):
-    async with asyncio.timeout(30):
-        while len(found := await run.pending()) < count:  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-    return found
 
 
 def history_asking():
@@ -143,8 +138,8 @@ async def test_each_request_and_call_is_an_activity_and_no_secret_is_stored(
     with caplog.at_level(logging.ERROR, "kernlet"):
         run = await runs.chat(queue, asking(), AUTO)
         chunks = [chunk async for chunk in run.watch()]
-    assert [chunk.text for chunk in chunks if chunk.text] == ["Hm.", "Verse.", "Done."]
-    assert {c.result.call.name for c in chunks if c.result} == {"p.fail", "p.poem", "p.trip"}
+    assert [chunk.text for chunk in chunks if chunk.text] == ["Hm.", "Done."]
+    assert {c.result.call.name for c in chunks if c.result} == {"p.fail", "p.poem"}
     events = (await run.handle.fetch_history()).events
     kinds = [e.activity_task_scheduled_event_attributes.activity_type.name for e in events]
     assert sorted(filter(None, kinds)) == [
@@ -193,6 +188,25 @@ async def test_a_pipelines_step_waits_too(provider, runs, serve, queue, name):
     assert (await yes.result()).text in ("None paid 20", "ok")
     with pytest.raises(ApprovalRefused):
         await no.result()
+
+
+async def test_a_run_that_is_replayed_at_every_step_repeats_nothing(provider, runs, queue):
+    paid = []
+
+    @kernel_function(approval=lambda n: n == 2)
+    def note(n: int):
+        paid.append(n)
+
+    loop = "{% for n in [1, 2] %}{{ p_note(n) }}{% endfor %}"
+    kernel = provider.kernel(note, KernelFunction.from_prompt(loop, name="both", format="jinja2"))
+    provider.script(calls(("p-both", {}), ("p-note", {"n": 3})))
+    async with create_worker(runs.client, kernel, queue=f"{queue}-unused") as usual:
+        options = usual.config() | {"task_queue": queue, "max_cached_workflows": 0}
+    async with Worker(**options):
+        run = await runs.chat(queue, asking(), AUTO | {"budget": {"seconds": 600}})
+        await run.decide((await waiting(run))[0].id, True)
+        await run.result()
+    assert (sorted(paid), len(provider.requests)) == ([1, 2, 3], 3)
 
 
 async def test_only_temporal_retries_a_request(provider, runs, serve, queue):

@@ -5,7 +5,7 @@ from kernlet.errors import import_extra
 import_extra("temporalio", "temporal")
 
 from kernlet.temporal.client import DurableClient, DurableRun  # noqa: E402
-from kernlet.temporal.errors import LimitReached, OutcomeUnknown, RemoteError  # noqa: E402
+from kernlet.temporal.errors import LimitReached, OutcomeUnknown, RemoteError, RunStuck  # noqa: E402
 from kernlet.temporal.worker import create_replayer, create_worker  # noqa: E402
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "LimitReached",
     "OutcomeUnknown",
     "RemoteError",
+    "RunStuck",
     "create_replayer",
     "create_worker",
 ]

@@ -1,18 +1,18 @@
-"""The kernel's three effects, done on a worker with its services, functions and filters."""
+"""The effects and the approver, run on a worker with the kernel's filters."""
 
 import asyncio
 import contextlib
+import inspect
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from typing import Any
 
-from msgspec.structs import replace
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from kernlet import (
     ArgumentError,
-    CallResult,
     ChatHistory,
     Decision,
     FunctionCall,
@@ -22,20 +22,25 @@ from kernlet import (
 )
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.text import as_chat
-from kernlet.contents.values import to_plain
 from kernlet.filters import Invocation, ModelCall, ModelRequest
 from kernlet.functions.approval import Paused
 from kernlet.functions.runs import Run
 from kernlet.runtime.switches import caller_retries
-from kernlet.services import ChatRequest, Toolset
+from kernlet.runtime.threads import in_thread
+from kernlet.services import ChatRequest, ChatService, Service, Toolset
 from kernlet.temporal.errors import Fault, LimitReached
-from kernlet.temporal.payloads import Done, Ended, Task, Verdict, dump, load
-from kernlet.temporal.values import Value, unpack, unpack_settings
+from kernlet.temporal.payloads import Done, Ended, Outcome, Task, Verdict, dump, load, plain_call
+from kernlet.temporal.settings import unpack_settings
+from kernlet.temporal.values import unpack
 
 HEARTBEAT_SECONDS = 1
 _TOO_LARGE = "The function ran, but its result is too large to pass on."
 
 Work = Callable[[Task, Run], Awaitable[Done]]
+
+
+class _Outage(ApplicationError):
+    """The one failure that Temporal is shown, so that it tries the request again."""
 
 
 class Activities:
@@ -54,9 +59,13 @@ class Activities:
     async def invoke(self, raw: RawValue) -> RawValue:
         return await _perform(raw, self._invoke)
 
+    @activity.defn(name="kernlet.approve")
+    async def approve(self, raw: RawValue) -> RawValue:
+        return await _perform(raw, self._approve)
+
     async def _request(self, task: Task, run: Run) -> Done:
         kernel, settings = self._kernel, unpack_settings(task.settings)
-        service = as_chat(kernel.services.get_model(replace(settings, service_id=task.service)))
+        service = as_chat(namesakes(kernel, task.service)[task.namesake])
         request = ChatRequest(task.messages or [], settings, Toolset(task.tools), task.tool_choice)
         step = ModelRequest(kernel, service, request, task.round, run.context)
         caller_retries.set(True)  # each activity has a context of its own
@@ -66,41 +75,64 @@ class Activities:
             wait = timedelta(seconds=error.retry_after) if error.retry_after else None
             details = dump(Done(fault=Fault.of(error)))
             name = type(error).__name__
-            raise ApplicationError(str(error), details, type=name, next_retry_delay=wait) from None
+            raise _Outage(name, details, type=name, next_retry_delay=wait) from None
 
     async def _call(self, task: Task, run: Run) -> Done:
         assert task.call is not None
         kernel = self._kernel
         functions = {task.function: kernel.plugins.function(task.function)} if task.function else {}
-        runner = CallRunner(functions, unpack(task.arguments), may_pause=True, key=_key())
+        pause = task.may_pause or kernel.approver is None
+        runner = CallRunner(functions, unpack(task.arguments), may_pause=pause, key=_key())
         history = None if task.messages is None else ChatHistory(messages=task.messages)
         step = ModelCall(kernel, task.call, history, task.round, run.context)
-        result = await kernel.effects.call(step, runner, decision_of(task.verdict))
-        return Done(ended=ended(result), stop=step.stop)
+        result = await kernel.effects.call(
+            step, runner, task.verdict.decision() if task.verdict else None
+        )
+        return Done(ended=Ended.of(result), stop=step.stop)
 
     async def _invoke(self, task: Task, run: Run) -> Done:
         function = self._kernel.plugins.function(task.function or "")
         step = Invocation(
             self._kernel, function, unpack(task.arguments), unpack_settings(task.settings)
         )
-        step.key, step.decision = _key(), decision_of(task.verdict)
-        return Done(value=Value.of((await function.invoke(step, pause=True)).value))
+        step.key, step.decision = _key(), task.verdict.decision() if task.verdict else None
+        result = await function.invoke(step, pause=self._kernel.approver is None)
+        try:
+            return Done(outcome=Outcome.of(result))
+        except ArgumentError as error:
+            raise ArgumentError(f"{task.function} ran, but its result is lost. {error}") from None
+
+    async def _approve(self, task: Task, run: Run) -> Done:
+        assert task.call is not None and self._kernel.approver is not None
+        call = FunctionCall(task.call.name, dict(unpack(task.arguments)), task.call.id)
+        answer: Any = await in_thread(self._kernel.approver, call, run.context)
+        decision = Decision.of(await answer if inspect.isawaitable(answer) else answer)
+        return Done(verdict=Verdict.of(decision))
+
+
+def namesakes(kernel: Kernel, name: str) -> list[Service]:
+    """The services with this id, or with no id and this model id."""
+    found = [each for each in kernel.services if kernel.services.names_of(each)[0] == name]
+    return found or [kernel.services.get(ChatService, name)]
 
 
 async def _perform(raw: RawValue, work: Work) -> RawValue:
     """An error of the work is its result. Only an outage, or a lost worker, fails an activity."""
     task = load(raw, Task)
     heart = asyncio.create_task(_beat())
-    run = Run(task.context.read(), task.budget)
+    run = Run(None, task.budget)
     try:
+        run.context = task.context.read()
         async with run:
             done = await work(task, run)
     except Paused as paused:
         done = Done(waiting=plain_call(paused.call))
-    except ApplicationError:
+    except _Outage:
         raise
-    except Exception as error:
-        done = Done(fault=Fault.of(error))
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if activity.is_cancelled():
+            raise asyncio.CancelledError from None
+        done = Done(fault=Fault.of(error))  # Temporal would store the exception's text
     finally:
         heart.cancel()
     done.usage, done.rounds, done.calls = run.usage, run.rounds, run.calls
@@ -114,9 +146,8 @@ async def _perform(raw: RawValue, work: Work) -> RawValue:
     try:
         return dump(done, "A step ran, but its result")
     except (LimitReached, ArgumentError) as error:
-        return dump(
-            replace(done, reply=None, value=None, ended=None, waiting=None, fault=Fault.of(error))
-        )
+        fault = Fault.of(error)
+        return dump(Done(usage=run.usage, rounds=run.rounds, calls=run.calls, fault=fault))
 
 
 async def _beat() -> None:
@@ -129,22 +160,3 @@ def _key() -> str:
     """The same for each attempt at one step, and for no other step."""
     info = activity.info()
     return f"{info.workflow_id}/{info.workflow_run_id}/{info.activity_id}"
-
-
-def decision_of(verdict: Verdict | None) -> Decision | None:
-    if verdict is None:
-        return None
-    return Decision(verdict.approved, verdict.reason, unpack(verdict.arguments or {}))
-
-
-def plain_call(call: FunctionCall) -> FunctionCall:
-    return replace(call, arguments=to_plain(call.arguments))
-
-
-def ended(result: CallResult) -> Ended:
-    value = None
-    if result.value is not None:
-        with contextlib.suppress(ArgumentError):
-            value = Value.of(result.value)
-    fault = Fault.of(result.error, log=False) if result.error else None
-    return Ended(call=plain_call(result.call), text=result.text, value=value, fault=fault)

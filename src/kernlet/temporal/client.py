@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, Self
 
 import msgspec
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import (
     Client,
     WorkflowExecutionStatus,
@@ -22,11 +23,13 @@ from kernlet import (
     ArgumentError,
     ChatHistory,
     Chunk,
+    ConfigurationError,
     Decision,
     FunctionCall,
     FunctionResult,
     InvocationCancelled,
     KernelArguments,
+    KernelError,
     NotFoundError,
     OutputError,
     UnavailableError,
@@ -37,6 +40,7 @@ from kernlet.functions.types import python_type
 from kernlet.planners import HandlebarsPlan
 from kernlet.runtime import telemetry
 from kernlet.settings import SettingsLike
+from kernlet.temporal.errors import LimitReached, RunStuck, storable
 from kernlet.temporal.payloads import (
     FORMAT_VERSION,
     WORKFLOW,
@@ -48,12 +52,14 @@ from kernlet.temporal.payloads import (
     dump,
     load,
 )
-from kernlet.temporal.values import Value, names_of, pack, pack_settings, unpack
+from kernlet.temporal.settings import names_of, pack_settings
+from kernlet.temporal.values import Value, class_name, pack
 from kernlet.temporal.worker import DEFAULT_QUEUE
 
 Arguments = Mapping[str, Any] | str | None
 
 _POLL_SECONDS = 0.25
+CHECK_SECONDS, STUCK_ATTEMPTS = 10.0, 3
 
 
 async def connect(address: str | None = None, namespace: str | None = None) -> Client:
@@ -67,9 +73,14 @@ async def connect(address: str | None = None, namespace: str | None = None) -> C
 
         options["interceptors"] = [TracingInterceptor()]
     try:
-        return await Client.connect(**options)
+        client = await Client.connect(**options)
     except RuntimeError as error:
         raise UnavailableError(f"Temporal cannot be reached at {address}: {error}") from None
+    # Only to find a mistaken namespace early, so it does not matter if it is not allowed.
+    with contextlib.suppress(UnavailableError), _explained(client.namespace):
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        await client.workflow_service.describe_namespace(request)
+    return client
 
 
 @contextlib.contextmanager
@@ -77,11 +88,23 @@ def _explained(id: str) -> Iterator[None]:
     try:
         yield
     except RPCError as error:
+        if error.status is RPCStatusCode.INVALID_ARGUMENT:
+            raise ArgumentError(f"Temporal refused '{storable(id, 100)}': {error}") from None
         if error.status is RPCStatusCode.NOT_FOUND:
+            if str(error).startswith("Namespace"):
+                raise ConfigurationError(f"Temporal says: {error}") from None
             raise NotFoundError(f"Temporal cannot find '{id}' still running: {error}") from None
         raise UnavailableError(
             f"Temporal failed on '{id}': {error}. Is a worker running?"
         ) from None
+
+
+def _stopped(id: str, cause: BaseException) -> KernelError:
+    """The error of a run that a client or Temporal itself has ended."""
+    said = str(cause)
+    if "exceeds limit" in said or "TooLarge" in said:
+        return LimitReached(f"Temporal ended the run '{id}', which outgrew it: {said}")
+    return InvocationCancelled(f"The run '{id}' was stopped: {said}")
 
 
 @experimental
@@ -175,9 +198,7 @@ class DurableClient:
             settings=pack_settings(settings),
             context=Value.of(context),
             output=None if output is None else python_type(output).schema,
-            output_class=f"{output.__module__}:{output.__qualname__}"
-            if isinstance(output, type)
-            else "",
+            output_class=class_name(output) if isinstance(output, type) else "",
             **fields,
         )
         with _explained(id), contextlib.suppress(WorkflowAlreadyStartedError):
@@ -198,48 +219,57 @@ class DurableRun:
         self.handle, self.id, self._output = handle, handle.id, output
 
     async def result(self) -> FunctionResult[Any]:
-        """Wait for the end, through any approvals. A run's error is raised here."""
+        """Wait for the end, through any approvals. Raises the run's error, or `RunStuck`."""
         try:
-            with _explained(self.id):
-                outcome = load(await self.handle.result(), Outcome)
+            outcome = load(await self._end(), Outcome)
         except WorkflowFailureError as failure:
             if not (isinstance(failure.cause, ApplicationError) and failure.cause.details):
-                raise InvocationCancelled(
-                    f"The run '{self.id}' was stopped: {failure.cause}"
-                ) from None
+                raise _stopped(self.id, failure.cause) from None
             outcome = msgspec.convert(failure.cause.details[0], Outcome)
-        history = None if outcome.messages is None else ChatHistory(messages=outcome.messages)
-        call_results = [ended.result() for ended in outcome.call_results]
+        result = outcome.result()
         if outcome.fault:
             error = outcome.fault.error()
-            error.history, error.usage, error.call_results = history, outcome.usage, call_results
+            error.history, error.usage = result.history, result.usage
+            error.call_results = result.call_results
             raise error
-        value = outcome.value and outcome.value.read()
-        if self._output is not None and outcome.finish_reason in (None, "stop"):
+        if self._output is not None and result.value is not None:
             try:
-                value = python_type(self._output).convert(value)
+                result.value = python_type(self._output).convert(result.value)
             except Mismatch as problem:
                 raise OutputError(f"The result is not the `output` type: {problem}") from None
-        return FunctionResult(
-            value,
-            outcome.usage,
-            outcome.finish_reason,
-            outcome.calls,
-            call_results,
-            tuple(outcome.choices),
-            history,
-            unpack(outcome.variables),
-            outcome.metadata,
-        )
+        return result
+
+    async def _end(self) -> RawValue:
+        """Temporal tries a failing workflow again for ever, and tells nobody who waits for it."""
+        with _explained(self.id):
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(CHECK_SECONDS):
+                        answer: RawValue = await self.handle.result()
+                        return answer
+                task = (await self.handle.describe()).raw_description.pending_workflow_task
+                if task.attempt >= STUCK_ATTEMPTS and (cause := await self._last_failure()):
+                    raise RunStuck(
+                        f"The workers cannot carry on the run '{self.id}': {cause} It stays open. "
+                        "Mend the kernel and restart them, or use `run.handle.terminate()`."
+                    )
+
+    async def _last_failure(self) -> str:
+        """Why the workflow has failed since it last got on, if it has."""
+        cause = ""
+        async for event in self.handle.fetch_history_events():
+            if event.HasField("workflow_task_completed_event_attributes"):
+                cause = ""
+            cause = event.workflow_task_failed_event_attributes.failure.message or cause
+        return storable(cause, 500)
 
     async def watch(self) -> AsyncIterator[Chunk]:
-        """Each reply's text, call and result, from the run's start to its end."""
+        """From the run's start to its end: its stream, or the steps of a pipeline or a plan."""
         seen = 0
         while True:
             page = load(await self._query("events", seen), Page)
             for event in page.events:
-                result = event.ended.result() if event.ended else None
-                yield Chunk(event.text, call=event.call, result=result, round=event.round)
+                yield event.chunk()
             if page.last:
                 return
             seen += len(page.events)
@@ -255,11 +285,7 @@ class DurableRun:
 
     async def decide(self, call_id: str, decision: Decision | bool) -> None:
         """Settle a pending call. Of two decisions on one call, the second is refused."""
-        decided = Decision.of(decision)
-        edits = pack(decided.arguments or {})
-        verdict = Verdict(
-            id=call_id, approved=decided.approved, reason=decided.reason, arguments=edits
-        )
+        verdict = Verdict.of(Decision.of(decision), call_id)
         try:
             with _explained(self.id):
                 await self.handle.execute_update("decide", dump(verdict, "The decision"))

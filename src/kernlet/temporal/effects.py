@@ -4,6 +4,7 @@ A prompt or a plan is made of several effects, so it runs here in the workflow, 
 """
 
 import asyncio
+import dataclasses
 import itertools
 from datetime import timedelta
 from typing import Any
@@ -15,6 +16,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_
 
 from kernlet import (
     CallResult,
+    Chunk,
     ConfigurationError,
     Decision,
     FunctionCall,
@@ -30,10 +32,11 @@ from kernlet.filters import Invocation, ModelCall, ModelRequest
 from kernlet.functions.approval import Paused
 from kernlet.functions.runs import Run, current_run
 from kernlet.services import Reply
-from kernlet.temporal.activities import decision_of, ended, plain_call
+from kernlet.temporal.activities import namesakes
 from kernlet.temporal.errors import LimitReached, OutcomeUnknown
-from kernlet.temporal.payloads import Done, Event, Task, Verdict, dump, load
-from kernlet.temporal.values import Value, pack, pack_settings
+from kernlet.temporal.payloads import Done, Event, Task, Verdict, dump, load, plain_call
+from kernlet.temporal.settings import pack_settings
+from kernlet.temporal.values import Value, pack
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=6)
 MAX_STEP_TIME = timedelta(days=1)
@@ -46,51 +49,63 @@ _RETRIED, _ONCE = RetryPolicy(maximum_attempts=MAX_ATTEMPTS), RetryPolicy(maximu
 
 
 class DurableEffects(Effects):
-    """One run's. `events` is what has happened, and `waiting` the calls that need a decision."""
+    """One run's.
+
+    Attributes:
+        events: What a watcher is shown.
+        waiting: The calls that need a decision.
+        shows_steps: Whether the run is a pipeline or a plan, whose own steps are events.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         self.events: list[Event] = []
         self.waiting: dict[str, FunctionCall] = {}
         self.verdicts: dict[str, Verdict] = {}
+        self.shows_steps = False
         self._kernel = kernel
         self._numbers = itertools.count(1)
         self._sending: list[int] = []
 
+    async def show(self, chunks: list[Chunk]) -> None:
+        """The run's `emit`, so that a watcher sees no more than the reader of a stream would."""
+        self.events += map(Event.of, chunks)
+
     async def request(self, step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
         run.check_tokens()
-        request, services = step.request, self._kernel.services
-        # A text service is wrapped by now, and is then known by its model id.
-        service = services.names_of(step.service)[0]
+        request = step.request
+        own: Any = step.service
+        while not any(own is each for each in self._kernel.services):
+            own = own._service  # the loop wraps a text service
+        service = self._kernel.services.names_of(own)[0]
         done = await self._perform(
             "request",
             service,
             retried=True,
             round=step.round,
             service=service,
+            namesake=[each is own for each in namesakes(self._kernel, service)].index(True),
             messages=list(request.messages),
             settings=pack_settings(replace(request.settings, function_call_behavior=None)),
             tools=list(request.tools),
             tool_choice=request.tool_choice,
         )
         assert done.reply is not None
-        if text := done.reply.message.text:
-            self.events.append(Event(round=step.round, text=text))
+        if emit and (text := done.reply.message.text):
+            await emit([Chunk(text, round=step.round)])
         return done.reply
 
     async def call(
         self, step: ModelCall, runner: CallRunner, decision: Decision | None
     ) -> CallResult:
-        self.events.append(Event(round=step.round, call=step.call))
-        function = runner.functions.get(step.call.name)
-        if function and function.composite:
-            try:
-                result = await runner.run(step, decision)
-            except Paused as paused:
-                result = await runner.run(step, await self.approve(paused.call))
-        else:
-            result = await self._call_on_a_worker(step, runner, function)
-        self.events.append(Event(round=step.round, ended=replace(ended(result), value=None)))
-        return result
+        asked, function = step.call, runner.functions.get(step.call.name)
+        if not (function and function.composite):
+            return await self._call_on_a_worker(step, runner, function)
+        try:
+            return await runner.run(step, decision)
+        except Paused as paused:
+            decision = await self._ask_a_client(paused.call)
+        step.call = asked  # the filters run again, and must not change it twice
+        return await runner.run(step, decision)
 
     async def _call_on_a_worker(
         self, step: ModelCall, runner: CallRunner, function: KernelFunction | None
@@ -103,6 +118,7 @@ class DurableEffects(Effects):
                 "call",
                 function,
                 call=call,
+                may_pause=runner.may_pause,
                 round=step.round,
                 arguments=pack(runner.variables or {})
                 if function and function.signature.sees_all
@@ -112,27 +128,32 @@ class DurableEffects(Effects):
         except OutcomeUnknown as error:
             return CallResult(call, f"Error: {error}", error=error)
         assert done.ended is not None
-        step.stop, result = done.stop, done.ended.result()
-        if function and done.ended.value:
-            return CallResult(
-                result.call, result.text, done.ended.value.as_result_of(function), result.error
-            )
-        return result
+        step.stop = done.stop
+        return done.ended.result(function)
 
     async def invoke(self, step: Invocation) -> FunctionResult[Any]:
+        run = current_run()
+        if not (self.shows_steps and run and run.depth == 1):
+            return await self._invoke(step)
+        call = FunctionCall(step.function.qualified_name, {}, f"step_{len(self.events)}")
+        await self.show([Chunk(call=call)])
+        result = await self._invoke(step)
+        await self.show([Chunk(result=CallResult(call, result.text))])
+        return result
+
+    async def _invoke(self, step: Invocation) -> FunctionResult[Any]:
         function = step.function
         if function.composite:
             return await function.invoke(step)
-        call = FunctionCall(function.qualified_name, {}, f"step_{len(self.events)}")
-        self.events.append(Event(call=call))
         async with Run(step.context, step.settings.budget) as run:
             settings = pack_settings(replace(step.settings, budget=None))
             done = await self._run_function(
                 "invoke", function, arguments=pack(step.arguments), settings=settings
             )
-        assert done.value is not None
-        result = FunctionResult(done.value.as_result_of(function), run.usage)
-        self.events.append(Event(ended=ended(CallResult(call, result.text))))
+        assert done.outcome is not None
+        result = dataclasses.replace(done.outcome.result(function), usage=run.usage)
+        if step.emit:
+            await step.emit([Chunk(result.text)])
         return result
 
     async def _run_function(
@@ -147,29 +168,32 @@ class DurableEffects(Effects):
         retried = function is None or function.idempotent
         done = await self._perform(kind, name or "", retried, function=name, **fields)
         if done.waiting:
-            verdict = await self._wait_for_verdict(done.waiting)
-            if kind == "invoke" and not verdict.approved:
-                raise Decision.refuse(verdict.reason).refusal(name or "")
+            decision = await self._ask_a_client(done.waiting)
+            if kind == "invoke" and not decision.approved:
+                raise decision.refusal(name or "")
             done = await self._perform(
-                kind, name or "", retried, function=name, verdict=verdict, **fields
+                kind, name or "", retried, function=name, verdict=Verdict.of(decision), **fields
             )
         return done
 
     async def approve(self, call: FunctionCall, context: Any = None) -> Decision:
-        """The kernel's approver."""
-        decision = decision_of(await self._wait_for_verdict(plain_call(call)))
-        assert decision is not None
-        return decision
+        """The workflow's approver: the kernel's own if it has one, and otherwise a client."""
+        if self._kernel.approver is None:
+            return await self._ask_a_client(call)
+        named, arguments = replace(call, arguments={}), pack(call.arguments)
+        done = await self._perform("approve", call.name, True, call=named, arguments=arguments)
+        assert done.verdict is not None
+        return done.verdict.decision()
 
-    async def _wait_for_verdict(self, call: FunctionCall) -> Verdict:
+    async def _ask_a_client(self, call: FunctionCall) -> Decision:
         # A model may use an id twice, and an old decision must never settle a new call.
         id = f"approval_{next(self._numbers)}"
-        self.waiting[id] = replace(call, id=id)
+        self.waiting[id] = replace(plain_call(call), id=id)
         try:
             await workflow.wait_condition(lambda: id in self.verdicts)
         finally:
             del self.waiting[id]
-        return self.verdicts.pop(id)
+        return self.verdicts.pop(id).decision()
 
     async def _perform(self, kind: str, name: str, retried: bool, **fields: Any) -> Done:
         run = current_run()
@@ -177,9 +201,12 @@ class DurableEffects(Effects):
         task = Task(context=Value.of(run.context), budget=run.remaining(), **fields)
         raw = dump(task, "The conversation" if task.messages else f"The input of {name}")
         size, sending = len(raw.payload.data), self._sending
-        await workflow.wait_condition(
-            lambda: sum(sending) + size <= _MAX_BYTES_AT_ONCE and len(sending) < _MAX_STEPS_AT_ONCE
-        )
+
+        def has_room() -> bool:
+            return sum(sending) + size <= _MAX_BYTES_AT_ONCE and len(sending) < _MAX_STEPS_AT_ONCE
+
+        while not has_room():  # all that wait are woken together, and the first may take the room
+            await workflow.wait_condition(has_room)
         _check_history()
         sending.append(size)
         try:

@@ -1,13 +1,13 @@
 """The errors of durable runs, and how any error crosses from one process to another."""
 
 import logging
-import sys
 from typing import Any
 
 import msgspec
 
 from kernlet import FunctionCall, FunctionError, KernelError, RunStopped
 from kernlet.contents.values import to_plain
+from kernlet.temporal.values import class_name, loaded_class
 
 logger = logging.getLogger("kernlet")
 
@@ -20,44 +20,63 @@ class LimitReached(RunStopped):
     """The run would outgrow what Temporal can hold."""
 
 
+class RunStuck(KernelError):
+    """The workers fail to carry a run on. It stays open, and goes on once they are mended."""
+
+
 class RemoteError(KernelError):
     """An exception on a worker. Its text may hold a secret, so it is only in that worker's log."""
 
 
-class Fault(msgspec.Struct):
+def storable(text: str, limit: int = 10_000) -> str:
+    """Text that is only for showing, made short enough to store and free of lone surrogates."""
+    shown = text if len(text) <= limit else f"{text[:limit]}…"
+    return shown.encode(errors="backslashreplace").decode()
+
+
+class Fault(msgspec.Struct, omit_defaults=True):
     """An error as data."""
 
-    module: str
-    name: str
+    kind: str
     message: str
     fields: dict[str, Any] = {}
     problems: "list[Fault]" = []
-    call: FunctionCall | None = None
+    notes: list[str] = []
 
     @classmethod
-    def of(cls, error: Exception, log: bool = True) -> "Fault":
+    def of(cls, error: BaseException, log: bool = True) -> "Fault":
+        """Only Kernlet's own errors keep their text."""
         if not isinstance(error, KernelError):
             if log:
                 logger.error("A step of a durable run failed", exc_info=error)
             error = RemoteError(f"A worker raised {type(error).__name__}. See its log.")
         kind = next(k for k in type(error).__mro__ if k.__module__.startswith("kernlet."))
-        message = str(error.args[0] if error.args else "")
-        fields = {k: v for k, v in vars(error).items() if isinstance(v, str | int | float | None)}
-        problems = [cls.of(problem) for problem in getattr(error, "problems", ())]
-        call = getattr(error, "call", None)
-        call = call and FunctionCall(call.name, to_plain(call.arguments), call.id)
-        return cls(kind.__module__, kind.__name__, message, fields, problems, call)
+        fields: dict[str, Any] = {
+            name: storable(value) if isinstance(value, str) else value
+            for name, value in vars(error).items()
+            if isinstance(value, str | int | float | None)
+        }
+        if isinstance(call := getattr(error, "call", None), FunctionCall):
+            fields["call"] = [call.name, to_plain(call.arguments), call.id]
+        return cls(
+            class_name(kind),
+            storable(str(error.args[0] if error.args else "")),
+            fields,
+            [cls.of(problem) for problem in getattr(error, "problems", ())[:20]],
+            [storable(note) for note in getattr(error, "__notes__", ())[:20]],
+        )
 
     def error(self) -> KernelError:
-        """Only a `KernelError` that is already loaded is made, so a payload runs no code."""
-        kind: Any = getattr(sys.modules.get(self.module), self.name, None)
-        if not (isinstance(kind, type) and issubclass(kind, KernelError)):
+        kind = loaded_class(self.kind)
+        if not (kind and issubclass(kind, KernelError)):
             kind = RemoteError
         error: KernelError = kind.__new__(kind)
         error.args = (self.message,)
         vars(error).update(self.fields)
         if self.problems:
             vars(error)["problems"] = [problem.error() for problem in self.problems]
-        if self.call:
-            vars(error)["call"] = self.call
+        if isinstance(call := self.fields.get("call"), list):
+            vars(error)["call"] = FunctionCall(*call)
+        for note in self.notes:
+            error.add_note(note)
         return error

@@ -1,23 +1,39 @@
 """What clients, the workflow and activities send one another. Temporal stores it, as JSON."""
 
+import contextlib
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from kernlet import Budget, CallResult, FunctionCall, Message, Usage
+from kernlet import (
+    ArgumentError,
+    Budget,
+    CallResult,
+    ChatHistory,
+    Chunk,
+    Decision,
+    FunctionCall,
+    FunctionResult,
+    KernelFunction,
+    Message,
+    Usage,
+)
 from kernlet.connectors.http import encode
 from kernlet.contents import FinishReason
+from kernlet.contents.values import to_plain
 from kernlet.services import Reply, Tool
-from kernlet.temporal.errors import Fault, LimitReached
-from kernlet.temporal.values import Value
+from kernlet.temporal.errors import Fault, LimitReached, storable
+from kernlet.temporal.values import Value, pack, unpack
 
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
 WORKFLOW = "kernlet.run"
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MiB
+MAX_SHOWN = 300_000  # characters, each of which JSON writes in 6 bytes at most
 
 Json = dict[str, Any]
 
@@ -53,20 +69,37 @@ class Verdict(_Data):
 
     approved: bool
     reason: str = ""
-    arguments: dict[str, Value] | None = None
+    arguments: dict[str, Value] = {}
     id: str = ""
+
+    @classmethod
+    def of(cls, decision: Decision, id: str = "") -> "Verdict":
+        edits = pack(decision.arguments or {})
+        return cls(approved=decision.approved, reason=decision.reason, arguments=edits, id=id)
+
+    def decision(self) -> Decision:
+        return Decision(self.approved, self.reason, unpack(self.arguments))
 
 
 class Ended(_Data):
-    """A `CallResult`. The value is left out if it is too large, or has no JSON form."""
+    """A `CallResult`. The value is left out if it is too large, or cannot cross."""
 
     call: FunctionCall
     text: str
     value: Value | None = None
     fault: Fault | None = None
 
-    def result(self) -> CallResult:
-        value = self.value and self.value.read()
+    @classmethod
+    def of(cls, result: CallResult) -> "Ended":
+        value = None
+        if result.value is not None:
+            with contextlib.suppress(ArgumentError):
+                value = Value.of(result.value)
+        fault = Fault.of(result.error, log=False) if result.error else None
+        return cls(call=plain_call(result.call), text=result.text, value=value, fault=fault)
+
+    def result(self, source: KernelFunction | None = None) -> CallResult:
+        value = self.value and self.value.read(source)
         return CallResult(self.call, self.text, value, self.fault.error() if self.fault else None)
 
 
@@ -79,6 +112,7 @@ class Task(_Data, kw_only=True):
     settings: Json = {}
     # A request.
     service: str = ""
+    namesake: int = 0
     messages: list[Message] | None = None
     tools: list[Tool] = []
     tool_choice: Literal["auto", "required", "none"] = "auto"
@@ -86,7 +120,50 @@ class Task(_Data, kw_only=True):
     function: str | None = None
     call: FunctionCall | None = None
     arguments: dict[str, Value] = {}
+    may_pause: bool = False
     verdict: Verdict | None = None
+
+
+class Outcome(_Data):
+    """A `FunctionResult`, or with `fault`, the details of a run's failure."""
+
+    fault: Fault | None = None
+    value: Value = Value(None)
+    usage: Usage = Usage()
+    finish_reason: FinishReason | None = None
+    messages: list[Message] | None = None
+    calls: list[FunctionCall] = []
+    call_results: list[Ended] = []
+    choices: list[Message] = []
+    variables: dict[str, Value] = {}
+    metadata: dict[str, Value] = {}
+
+    @classmethod
+    def of(cls, result: FunctionResult[Any]) -> "Outcome":
+        return cls(
+            value=Value.of(result.value),
+            usage=result.usage,
+            finish_reason=result.finish_reason,
+            messages=None if result.history is None else list(result.history),
+            calls=result.calls,
+            call_results=[Ended.of(done) for done in result.call_results],
+            choices=list(result.choices),
+            variables=pack(result.variables),
+            metadata=pack(result.metadata),
+        )
+
+    def result(self, source: KernelFunction | None = None) -> FunctionResult[Any]:
+        return FunctionResult(
+            self.value.read(source),
+            self.usage,
+            self.finish_reason,
+            self.calls,
+            [ended.result() for ended in self.call_results],
+            tuple(self.choices),
+            None if self.messages is None else ChatHistory(messages=self.messages),
+            unpack(self.variables),
+            dict(unpack(self.metadata)),
+        )
 
 
 class Done(_Data):
@@ -99,37 +176,41 @@ class Done(_Data):
     reply: Reply | None = None
     ended: Ended | None = None
     stop: bool = False
-    value: Value | None = None
+    outcome: Outcome | None = None
     waiting: FunctionCall | None = None
-
-
-class Outcome(_Data):
-    """The workflow's result, or with `fault`, the details of its failure."""
-
-    fault: Fault | None = None
-    value: Value | None = None
-    usage: Usage = Usage()
-    finish_reason: FinishReason | None = None
-    messages: list[Message] | None = None
-    calls: list[FunctionCall] = []
-    call_results: list[Ended] = []
-    choices: list[Message] = []
-    variables: dict[str, Value] = {}
-    metadata: Json = {}
+    verdict: Verdict | None = None
 
 
 class Event(_Data):
-    """Something that a watcher is shown."""
+    """A `Chunk` for a watcher. A result has its text, but not its value."""
 
     round: int = 0
     text: str = ""
     call: FunctionCall | None = None
     ended: Ended | None = None
 
+    @classmethod
+    def of(cls, chunk: Chunk) -> "Event":
+        ended = None
+        if done := chunk.result:
+            ended = Ended.of(
+                CallResult(done.call, storable(done.text, MAX_SHOWN), None, done.error)
+            )
+        text = storable(chunk.text, MAX_SHOWN)
+        return cls(round=chunk.round, text=text, call=chunk.call, ended=ended)
+
+    def chunk(self) -> Chunk:
+        result = self.ended.result() if self.ended else None
+        return Chunk(self.text, call=self.call, result=result, round=self.round)
+
 
 class Page(_Data):
     events: list[Event]
     last: bool
+
+
+def plain_call(call: FunctionCall) -> FunctionCall:
+    return replace(call, arguments=to_plain(call.arguments))
 
 
 def dump(data: Any, what: str = "") -> RawValue:

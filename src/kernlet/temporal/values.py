@@ -1,68 +1,58 @@
-"""How values and settings cross from one process to another."""
+"""How a value crosses from one process to another: as it is, or not at all.
 
+What JSON has is written as JSON. Anything else is `{"$": kind, "data": ...}`, and so is a dict that
+has the key "$", so that no value can pass for another.
+"""
+
+import base64
+import contextlib
+import dataclasses
 import json
+import math
+import sys
+from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any, Literal
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
-from msgspec.structs import asdict, replace
 
-from kernlet import (
-    ArgumentError,
-    ChatHistory,
-    Image,
-    KernelArguments,
-    KernelFunction,
-    KernelPlugin,
-    PromptExecutionSettings,
-)
+from kernlet import ArgumentError, ChatHistory, KernelArguments, KernelError, KernelFunction
 from kernlet.contents.values import to_plain
 from kernlet.functions.coercion import Mismatch
-from kernlet.settings import SettingsLike
+from kernlet.functions.types import python_type
+from kernlet.plugins.binary import Binary
+
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_MAPPINGS: dict[str, Any] = {
+    "dict": dict,
+    "OrderedDict": OrderedDict,
+    "KernelArguments": KernelArguments,
+}
 
 
-class Value(msgspec.Struct, array_like=True):
-    """The kind stands outside the data, so that no value can pass for a history."""
-
-    kind: Literal["text", "json", "history", "image", "variables"]
-    data: str
+class Value(msgspec.Struct, array_like=True, frozen=True):
+    data: Any
 
     @classmethod
     def of(cls, value: Any) -> "Value":
-        if type(value) is str and value.isprintable():
-            return cls("text", value)
-        if isinstance(value, ChatHistory):
-            return cls("history", value.to_json())
-        if isinstance(value, Image):
-            return cls("image", value.url)
-        if isinstance(value, KernelArguments):
-            return cls("variables", msgspec.json.encode(pack(value)).decode())
-        if isinstance(value, bytes | bytearray):
-            raise ArgumentError("Bytes cannot cross to another machine. Pass text, or an address.")
-        return cls("json", json.dumps(to_plain(value)))
-
-    def read(self) -> Any:
-        match self.kind:
-            case "history":
-                return ChatHistory.from_json(self.data)
-            case "image":
-                return Image(self.data)
-            case "variables":
-                return unpack(msgspec.json.decode(self.data, type=dict[str, Value]))
-            case "json":
-                return json.loads(self.data)
-        return self.data
-
-    def as_result_of(self, function: KernelFunction) -> Any:
-        """The value as the type that the function says it returns, or else as plain data."""
-        value, returns = self.read(), getattr(function, "returns", None)
-        if returns is None or self.kind not in ("text", "json"):
-            return value
+        """Raises `ArgumentError` if the value would lose something, or give away a secret."""
         try:
-            restored = returns.convert(value)
-        except Mismatch:
-            return value
-        return restored if to_plain(restored) == value else value
+            return cls(_write(value))
+        except RecursionError:
+            raise _refusal(value, "it refers to itself") from None
+
+    def read(self, source: KernelFunction | None = None) -> Any:
+        """An object whose class is not loaded here is plain data, or the type `source` returns."""
+        unknown: list[str] = []
+        value = _read(self.data, unknown)
+        if unknown and (returns := getattr(source, "returns", None)):
+            with contextlib.suppress(Mismatch):
+                if to_plain(restored := returns.convert(value)) == to_plain(value):
+                    return restored
+        return value
 
 
 def pack(values: Mapping[str, Any]) -> dict[str, Value]:
@@ -73,29 +63,163 @@ def unpack(values: Mapping[str, Value]) -> KernelArguments:
     return KernelArguments({name: value.read() for name, value in values.items()})
 
 
-def names_of(selection: Any) -> Any:
-    """Functions and plugins by name, since only the workers have them."""
-    if selection is None:
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def loaded_class(name: str) -> Any:
+    """The class of that `class_name`, or `None`. Nothing is imported."""
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return found if isinstance(found, type) else None
+
+
+def _write(value: Any) -> Any:
+    kind = type(value)
+    if kind is datetime and isinstance(zone := value.tzinfo, ZoneInfo):
+        return {"$": "zoned", "data": [value.isoformat(), zone.key]}  # an offset alone has no rules
+    if value is None or kind in (bool, int, float, str):
+        return value if _fits_json(value) else {"$": "json", "data": json.dumps(value)}
+    if kind is list:
+        return [_write(item) for item in value]
+    if kind is dict and all(type(key) is str and key != "$" and _fits_json(key) for key in value):
+        return {key: _write(item) for key, item in value.items()}
+    if kind in _MAPPINGS.values():
+        return {"$": kind.__name__, "data": [[_write(k), _write(v)] for k, v in value.items()]}
+    if kind in _COLLECTIONS.values():
+        return {"$": kind.__name__, "data": [_write(item) for item in value]}
+    if kind is bytes:
+        return {"$": "bytes", "data": base64.b64encode(value).decode()}
+    if kind is Binary:
+        return {"$": "binary", "data": _write([bytes(value), value.media_type])}
+    if kind is ChatHistory:
+        return {"$": "history", "data": value.to_json()}
+    return _write_object(value)
+
+
+def _fits_json(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.isascii() or value.encode(errors="replace").decode() == value
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return value is None or abs(value) < 2**63
+
+
+def _write_object(value: Any) -> dict[str, Any]:
+    """`data` is its plain form. A record has `fields`, and then `data` only if that differs."""
+    kind = type(value)
+    written: dict[str, Any] = {"$": class_name(kind)}
+    has_converter = hasattr(kind, "__kernlet_format__")
+    fields = None if has_converter else _fields_of(value)
+    if fields is not None:
+        written["fields"] = _write(fields)
+        if hasattr(kind, "model_construct"):
+            written["given"] = sorted(value.model_fields_set)
+    try:
+        plain = to_plain(value)
+        again = value if fields is not None else python_type(kind).convert(plain)
+        # A converter is its author's word that the text is all there is.
+        intact = again is value or has_converter or bool(again == value)
+    except (KernelError, Mismatch, ValueError):
+        intact = False
+    if not intact:
+        raise _refusal(value, "it cannot be made again from its JSON form")
+    if fields is None or to_plain(fields) != plain:
+        written["data"] = _write(plain)
+    return written
+
+
+def _fields_of(value: Any) -> dict[str, Any] | None:
+    """Those of a dataclass, a pydantic model, a msgspec struct or a named tuple."""
+    kind = type(value)
+    excluded = []
+    if hasattr(kind, "model_construct"):
+        fields = {name: getattr(value, name) for name in kind.model_fields}
+        fields |= (value.model_extra or {}) | (value.__pydantic_private__ or {})
+        excluded = [name for name, field in kind.model_fields.items() if field.exclude]
+    elif dataclasses.is_dataclass(kind):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        for name, item in getattr(value, "__dict__", {}).items():  # as `__post_init__` may set
+            if not (
+                name.startswith("__") or isinstance(getattr(kind, name, None), cached_property)
+            ):
+                fields[name] = item
+    elif issubclass(kind, msgspec.Struct):
+        fields = msgspec.structs.asdict(value)
+    elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        fields = value._asdict()
+    else:
         return None
-    names = []
-    for item in selection:
-        if not isinstance(item, str | KernelFunction | KernelPlugin):
-            raise ArgumentError(
-                f"Name the function {item!r} as 'Plugin.name', as the workers have it."
-            )
-        names.append(getattr(item, "qualified_name", None) or getattr(item, "name", item))
-    return tuple(names)
+    for name, item in fields.items():
+        if (name.startswith("_") or name in excluded) and item is not None:
+            raise _refusal(value, f"Temporal would store its private field '{name}'")
+    return fields
 
 
-def pack_settings(settings: SettingsLike) -> dict[str, Any]:
-    chosen = PromptExecutionSettings.of(settings)
-    if behavior := chosen.function_call_behavior:
-        named = replace(
-            behavior, functions=names_of(behavior.functions), exclude=names_of(behavior.exclude)
+def _refusal(value: Any, reason: str) -> ArgumentError:
+    return ArgumentError(
+        f"A value of the type {type(value).__name__} cannot cross to another machine: {reason}. "
+        "Use plain data, a dataclass or a `kernlet.converter`, and keep secrets on the workers."
+    )
+
+
+def _read(data: Any, unknown: list[str]) -> Any:
+    """Adds to `unknown` the names of the classes that are not loaded."""
+    if isinstance(data, list):
+        return [_read(item, unknown) for item in data]
+    if not isinstance(data, dict):
+        return data
+    parts = {key: _read(item, unknown) for key, item in data.items()}
+    name, content = parts.get("$"), parts.get("data", parts.get("fields"))
+    match name:
+        case None:
+            return parts
+        case "json":
+            return json.loads(parts["data"])
+        case "bytes":
+            return base64.b64decode(parts["data"])
+        case "binary":
+            return Binary(*parts["data"])
+        case "zoned":
+            moment, zone = parts["data"]
+            return datetime.fromisoformat(moment).astimezone(ZoneInfo(zone))
+        case "history":
+            return ChatHistory.from_json(parts["data"])
+    if builtin := _COLLECTIONS.get(name):
+        with contextlib.suppress(TypeError):  # plain data in place of an object has no hash
+            return builtin(content)
+        return content
+    if builtin := _MAPPINGS.get(name):
+        return builtin(dict(parts["data"]))
+    if (kind := loaded_class(name)) is None:
+        unknown.append(name)
+        return content
+    if "fields" in parts:
+        return _record(kind, parts["fields"], parts.get("given", []))
+    return python_type(kind).convert(content)
+
+
+def _record(kind: Any, fields: dict[str, Any], given: list[str]) -> Any:
+    """Its validators have run once already, and a second run could change it."""
+    if hasattr(kind, "model_construct"):
+        # Not `model_construct`, which would take one field's name for another's alias.
+        own = {name: fields.pop(name) for name in kind.model_fields if name in fields}
+        private = {name: fields.pop(name, None) for name in kind.__private_attributes__}
+        model = kind.__new__(kind)
+        model.__setstate__(
+            {
+                "__dict__": own,
+                "__pydantic_fields_set__": set(given),
+                "__pydantic_extra__": fields if kind.model_config.get("extra") == "allow" else None,
+                "__pydantic_private__": private or None,
+            }
         )
-        chosen = replace(chosen, function_call_behavior=named)
-    return {key: value for key, value in asdict(chosen).items() if value is not None}
-
-
-def unpack_settings(fields: dict[str, Any]) -> PromptExecutionSettings:
-    return msgspec.convert(fields, PromptExecutionSettings, str_keys=True)
+        return model
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        record: Any = object.__new__(kind)
+        for name, item in fields.items():
+            object.__setattr__(record, name, item)
+        return record
+    return kind(**fields) if issubclass(kind, msgspec.Struct | tuple) else fields

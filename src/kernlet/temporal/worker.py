@@ -45,7 +45,7 @@ def create_worker(
         client,
         task_queue=queue,
         workflows=[RunWorkflow],
-        activities=[activities.request, activities.call, activities.invoke],
+        activities=[activities.request, activities.call, activities.invoke, activities.approve],
         interceptors=[_Provide(kernel)],
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_concurrent_activities=concurrency,

@@ -1,7 +1,6 @@
 """The one workflow. It runs the kernel's own loop, on a kernel whose effects are activities."""
 
 import contextlib
-import sys
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,17 +9,19 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from kernlet import ChatHistory, ConfigurationError, FunctionResult, Kernel, KernelError
+from kernlet.calling.loop import Conversation
 from kernlet.connectors.http import encode
+from kernlet.filters import Invocation
 from kernlet.functions.types import SchemaType, python_type
 from kernlet.planners import HandlebarsPlan
 from kernlet.runtime import telemetry
-from kernlet.temporal.activities import decision_of, ended
 from kernlet.temporal.effects import DurableEffects
 from kernlet.temporal.errors import Fault, LimitReached
 from kernlet.temporal.payloads import (
     FORMAT_VERSION,
     MAX_PAYLOAD_BYTES,
     WORKFLOW,
+    Ended,
     Event,
     Job,
     Outcome,
@@ -29,7 +30,8 @@ from kernlet.temporal.payloads import (
     dump,
     load,
 )
-from kernlet.temporal.values import Value, pack, unpack, unpack_settings
+from kernlet.temporal.settings import unpack_settings
+from kernlet.temporal.values import loaded_class, unpack
 
 KERNEL = "kernlet.kernel"
 """The name under which a worker gives the workflow its kernel."""
@@ -49,20 +51,9 @@ class RunWorkflow:
         telemetry.muted.set(True)  # a replay would record everything again
         try:
             result = await self._work(load(raw, Job))
-            return _fitted(_outcome(result))
+            return _fitted(Outcome.of(result))
         except Exception as error:
-            fault = Fault.of(error)
-            failed = Outcome(fault=fault)
-            if isinstance(error, KernelError):
-                failed.usage = error.usage or failed.usage
-                failed.messages = None if error.history is None else list(error.history)
-                failed.call_results = [ended(done) for done in error.call_results]
-            try:
-                details = _fitted(failed)
-            except KernelError:
-                details = dump(Outcome(fault=fault, usage=failed.usage))
-            message = str(fault.error())[:2000]
-            raise ApplicationError(message, details, type=fault.name, non_retryable=True) from None
+            raise _failure(error) from None
         finally:
             self._ended = True
 
@@ -72,15 +63,19 @@ class RunWorkflow:
                 f"The run has format version {job.version}. Upgrade the workers."
             )
         kernel, arguments = self._kernel, unpack(job.arguments)
-        options: dict[str, Any] = {
-            "settings": unpack_settings(job.settings),
-            "context": job.context.read(),
-        }
-        output: Any = _output_type(job)
+        settings, context = unpack_settings(job.settings), job.context.read()
+        options: dict[str, Any] = {"settings": settings, "context": context}
+        shown: dict[str, Any] = options | {"output": _output_type(job), "emit": self._effects.show}
         if job.kind == "chat":
-            return await kernel.chat(ChatHistory(messages=job.messages), output=output, **options)
+            service, history = (
+                kernel.services.get_model(settings),
+                ChatHistory(messages=job.messages),
+            )
+            return await Conversation(kernel, service, history, may_pause=True, **shown).run()
         if job.kind == "invoke":
-            return await kernel.invoke(job.functions[0], arguments, output=output, **options)
+            function = kernel.plugins.resolve(job.functions[0])
+            return await self._effects.invoke(Invocation(kernel, function, arguments, **shown))
+        self._effects.shows_steps = True
         if job.kind == "run":
             return await kernel.run(arguments, *job.functions, **options)
         assert job.plan is not None
@@ -119,10 +114,10 @@ class RunWorkflow:
     def _check(self, raw: RawValue) -> None:
         """A mistake in a decision is the caller's, so it must not use up the call."""
         verdict = load(raw, Verdict)
-        call, decision = self._effects.waiting.get(verdict.id), decision_of(verdict)
+        call, decision = self._effects.waiting.get(verdict.id), verdict.decision()
         if call is None or verdict.id in self._effects.verdicts:
             raise ValueError(f"No call with the id {verdict.id!r} is waiting for a decision.")
-        if decision and decision.arguments:
+        if decision.arguments:
             signature = self._kernel.plugins.function(call.name).signature
             signature.bind(decision.edit(call.arguments, signature, call.name), call.name)
 
@@ -131,24 +126,24 @@ def _output_type(job: Job) -> Any:
     """The class itself if this worker has loaded it, so that its validators can ask for repairs."""
     if job.output is None:
         return None
-    module, _, name = job.output_class.partition(":")
-    own = getattr(sys.modules.get(module), name, None)
-    same = isinstance(own, type) and python_type(own).schema == job.output
+    own = loaded_class(job.output_class)
+    same = own is not None and python_type(own).schema == job.output
     return own if same else SchemaType(job.output)
 
 
-def _outcome(result: FunctionResult[Any]) -> Outcome:
-    return Outcome(
-        value=Value.of(result.value),
-        usage=result.usage,
-        finish_reason=result.finish_reason,
-        messages=None if result.history is None else list(result.history),
-        calls=result.calls,
-        call_results=[ended(done) for done in result.call_results],
-        choices=list(result.choices),
-        variables=pack(result.variables),
-        metadata=result.metadata,
-    )
+def _failure(error: Exception) -> ApplicationError:
+    """This must not raise: Temporal would try the workflow again for ever."""
+    fault = Fault.of(error)
+    failed = Outcome(fault=fault)
+    details = None
+    if isinstance(error, KernelError):
+        failed.usage = error.usage or failed.usage
+        with contextlib.suppress(KernelError):
+            messages = None if error.history is None else list(error.history)
+            results = [Ended.of(done) for done in error.call_results]
+            details = _fitted(replace(failed, messages=messages, call_results=results))
+    message, name = str(fault.error())[:2000], fault.kind.partition(":")[2]
+    return ApplicationError(message, details or dump(failed), type=name, non_retryable=True)
 
 
 def _fitted(outcome: Outcome) -> RawValue:
