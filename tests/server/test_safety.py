@@ -131,3 +131,9 @@ async def test_a_port_in_use_is_named(site):
     port = int(site.server.url.split(":")[2])
     with pytest.raises(ConfigurationError, match=f"port {port}"):
         await kernel_server(Kernel(), ServerOptions(port=port)).__aenter__()
+
+
+@pytest.mark.parametrize("name", ["box.test:8400", "https://box.test"])
+def test_an_allowed_host_that_could_never_match_is_refused(name):
+    with pytest.raises(ConfigurationError, match="no scheme and no port"):
+        ServerOptions(allowed_hosts=[name])

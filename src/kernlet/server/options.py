@@ -36,6 +36,9 @@ class ServerOptions:
             raise ConfigurationError("The host is empty. For every interface, give 0.0.0.0.")
         if isinstance(self.allowed_hosts, str):
             raise ConfigurationError("allowed_hosts is a list of names, not one string.")
+        for name in self.allowed_hosts:
+            if "/" in name or name.count(":") == 1:
+                raise ConfigurationError(f"Give the host '{name}' with no scheme and no port.")
         for name in ("max_body", "max_runs", "run_timeout"):
             if not getattr(self, name) > 0:
                 raise ConfigurationError(f"{name} must be more than 0.")
