@@ -1,5 +1,7 @@
 """The page in real Chromium. Every wait is for a condition."""
 
+import shutil
+
 import pytest
 from playwright.async_api import expect
 
@@ -126,6 +128,7 @@ async def test_create_edit_as_source_compare_and_stop(studio, provider, page):
     await page.keyboard.press("Enter")
     await expect(page.locator("mark.missing")).to_have_text("‹input›")
     await expect(page.locator("main h2")).to_have_text("翻译")
+    await expect(box(page, "Template")).to_be_focused()
     await box(page, "Description").fill("From the form")
     await page.get_by_role("tab", name="Form").press("ArrowRight")
     source = box(page, "翻译.yaml")
@@ -172,3 +175,73 @@ async def test_forms_and_chat_work_and_no_text_is_html(studio, provider, page):
     await page.get_by_role("button", name="bold").click()
     await expect(page.locator(".message .text")).to_have_text(HTML)
     await expect(page.locator("main img, main b, .entries img")).to_have_count(0)
+
+
+def come_back(page):
+    return page.evaluate("dispatchEvent(new Event('focus'))")
+
+
+async def test_coming_back_shows_the_disk_but_keeps_unsaved_edits(studio, page):
+    studio.reply.write_text("template: Theirs\n")
+    await come_back(page)
+    await expect(box(page, "Template")).to_have_value("Theirs")
+    await box(page, "Template").fill("Mine")
+    studio.reply.write_text("template: Theirs again\n")
+    await come_back(page)
+    await page.keyboard.press("Control+S")  # as with Caps Lock
+    await expect(page.locator(".differs")).to_have_text(
+        ["template: Theirs again", "template: Mine"]
+    )
+
+
+async def test_edits_can_be_saved_after_their_whole_folder_is_gone(studio, page):
+    file = studio.write("My work/P/get.prompt.yaml", "template: Old\n")
+    await come_back(page)
+    await press(page, "get.prompt")
+    await expect(box(page, "Template")).to_have_value("Old")
+    await box(page, "Template").fill("Mine")
+    shutil.rmtree(studio.root / "My work")
+    await press(page, "Save")
+    await press(page, "Save mine as a copy")
+    await expect(page.locator("main h2")).to_have_text("get_prompt_mine")
+    assert file.with_name("get_prompt_mine.yaml").read_text() == "template: Mine\n"
+
+
+async def test_a_value_that_cannot_be_read_dims_the_preview_and_leaves_it(page):
+    await page.get_by_label("Syntax").select_option("jinja2")
+    await box(page, "Template").fill("{{input}} {{number}}")
+    await box(page, "input").fill("kept")
+    await box(page, "number").fill("[1")
+    await expect(page.locator(".message .text")).to_have_text(["kept [1"])
+    await page.get_by_label("Read number as JSON").check()
+    await expect(page.locator(".preview.stale .text")).to_have_text("kept [1")
+
+
+async def test_warnings_and_clashing_names_are_on_the_page(studio, page):
+    calling = "execution_settings: {default: {function_choice_behavior: {functions: [gone]}}}"
+    studio.write("old/Support/Reply.yaml", f"template: Hi\n{calling}")
+    await come_back(page)
+    twin = page.get_by_role("group").filter(has_text="old/Support")
+    await twin.get_by_role("button").click()
+    await expect(page.get_by_label("Editor")).to_contain_text("another prompt is named Reply")
+    await expect(page.locator(".preview .warning")).to_contain_text("'gone'")
+    await press(page, "Run")
+    await expect(page.locator(".timeline .warning")).to_contain_text("'gone'")
+
+
+async def test_the_list_is_one_stop_for_tab(page):
+    await page.get_by_label("Filter").press("Tab")
+    await expect(page.get_by_role("button", name="Reply")).to_be_focused()
+    await page.keyboard.press("Tab")
+    await expect(page.get_by_role("button", name="New prompt")).to_be_focused()
+
+
+async def test_a_narrow_window_cuts_no_label_and_shows_the_run(page):
+    await page.set_viewport_size({"width": 420, "height": 700})
+    await box(page, "input").fill("Hi")
+    await box(page, "Description").fill("Unsaved")
+    await expect(page.locator(".status")).to_have_text("Unsaved")
+    cut = "nodes => nodes.filter(n => n.scrollWidth > n.clientWidth).map(n => n.textContent)"
+    assert await page.locator("html, main h2, .settings .field").evaluate_all(cut) == []
+    await page.keyboard.press("Control+Enter")
+    await expect(page.get_by_role("tab", name="Result")).to_be_in_viewport()

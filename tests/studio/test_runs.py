@@ -5,6 +5,7 @@ import warnings
 import pytest
 
 from kernlet import KernelWarning
+from kernlet.connectors import AnthropicChat
 from kernlet.studio import studio_server
 from tests.server.clients import connected, events, failure, until
 from tests.support.provider import Turn, call, whole
@@ -169,3 +170,11 @@ async def test_with_no_model_a_run_says_how_to_get_one(tmp_path):
     async with connected(studio_server(tmp_path)) as http:
         response = await http.post("/api/run", json={"draft": draft_of(template="Hi")})
         assert "--model" in (await response.json())["error"]["message"]
+
+
+async def test_a_dropped_setting_is_told_even_if_the_run_fails(studio, provider):
+    studio.kernel.add_service(AnthropicChat("claude", base_url=provider.url, api_key=studio.key))
+    provider.script(whole({"error": {"message": "No."}}, 400))
+    draft = draft_of(template="Hi", execution_settings={"seed": 1})
+    [warning] = warned(await studio.run(draft=draft, model="claude"))
+    assert "'seed'" in warning

@@ -103,7 +103,8 @@ class EditRoutes:
 
         def work() -> Json:
             texts = renamed(asked.draft.texts() if asked.draft else _BLANK[asked.kind], asked.name)
-            return {"path": self._folder.create(asked.plugin, asked.name, texts)}
+            is_copy = asked.draft is not None
+            return {"path": self._folder.create(asked.plugin, asked.name, texts, is_copy)}
 
         return await _answer(work)
 

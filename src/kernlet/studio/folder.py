@@ -87,15 +87,18 @@ class Folder:
                 temporary.replace(file)
             return _digest([hashlib.sha256(data).digest() for data in contents.values()])
 
-    def create(self, plugin: str, name: str, texts: Texts) -> str:
-        """Add a prompt to the folder `plugin`, which is made if need be. Returns its path."""
+    def create(self, plugin: str, name: str, texts: Texts, is_copy: bool = False) -> str:
+        """Add a prompt to the folder `plugin`, which is made if need be. Returns its path.
+
+        A copy goes where its original was, whatever that folder was called.
+        """
         parent = self._path(plugin)
-        for new in [name] if parent.is_dir() else [name, plugin]:
+        for new in [name] if is_copy or parent.is_dir() else [name, plugin]:
             if not _NAME.fullmatch(new):
                 rule = "A name has letters, digits, _ and -, and starts with a letter or a digit."
                 raise Rejection(400, "invalid_name", f"'{new}' cannot be used. {rule}")
         with self._writing:
-            parent.mkdir(exist_ok=True)
+            parent.mkdir(parents=True, exist_ok=True)
             if any(entry.stem.casefold() == name.casefold() for entry in entries(parent)):
                 raise Rejection(409, "name_taken", f"There is already something named '{name}'.")
             if YAML in texts:

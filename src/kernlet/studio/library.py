@@ -18,6 +18,7 @@ class _Prompt:
     place: Path
     function: KernelFunction | None = None
     problem: str | None = None
+    clash: str | None = None
 
     @property
     def plugin(self) -> str:
@@ -45,6 +46,7 @@ class Library:
                     "name": prompt.function.name if prompt.function else prompt.place.stem,
                     "path": prompt.path,
                     "problem": prompt.problem,
+                    "clash": prompt.clash,
                 }
             )
         own = [
@@ -63,9 +65,9 @@ class Library:
                 prompt.problem = error.problem if isinstance(error, DocumentError) else str(error)
                 continue
             if prompt.plugin in self._kernel.plugins:
-                prompt.problem = f"Others cannot call it: a loaded plugin is named {prompt.plugin}."
+                prompt.clash = f"Others cannot call it: a loaded plugin is named {prompt.plugin}."
             elif function.name in plugins.setdefault(prompt.plugin, {}):
-                prompt.problem = f"Others cannot call it: another prompt is named {function.name}."
+                prompt.clash = f"Others cannot call it: another prompt is named {function.name}."
             else:
                 plugins[prompt.plugin][function.name] = function
         kernel = self._kernel.copy()

@@ -49,13 +49,13 @@ export function confirmDiscard() {
 
 /** Gives the new prompt's path. */
 export function newPrompt({ name: folderName, plugins }) {
-  const known = plugins.filter(({ folder }) => folder).map(({ folder, name }) => [folder, name]);
-  const top = known.some(([folder]) => folder === ".") ? [] : [[".", folderName]];
+  const folders = new Set([...plugins.flatMap(({ folder }) => folder ?? []), "."]);
+  const known = [...folders].map((folder) => [folder, folder === "." ? folderName : folder]);
   const name = el("input", { required: true, autofocus: true, spellcheck: false });
   const fresh = el("input", { spellcheck: false });
   const freshField = labelled("Name of the new plugin", fresh);
   const oninput = () => (freshField.hidden = !(fresh.required = plugin.value === ""));
-  const plugin = select([...known, ...top, ["", "A new plugin…"]], { oninput });
+  const plugin = select([...known, ["", "A new plugin…"]], { oninput });
   const kind = select([
     ["yaml", "One YAML file"],
     ["folder", "A folder with skprompt.txt"],
@@ -87,7 +87,8 @@ function version(title, files, others) {
 /** Gives {copy: path} or {discard: true}. `theirs` is null if the prompt is gone or unreadable. */
 export function settleConflict(draft, mine, theirs) {
   const [, plugin = ".", stem] = draft.path.match(/^(?:(.*)\/)?(.*?)(?:\.ya?ml)?$/i);
-  const name = el("input", { value: `${stem}_mine`, required: true, autofocus: true });
+  const words = stem.match(/[\p{L}\p{N}-]+/gu) ?? [];
+  const name = el("input", { value: [...words, "mine"].join("_"), required: true, autofocus: true });
   const content = [
     el("p", {}, "Nothing was overwritten, and your edits are still here."),
     el(

@@ -33,9 +33,13 @@ class Studio {
       this.markDrafts();
     });
     addEventListener("keydown", (event) => this.#shortcut(event));
-    addEventListener("focus", () => this.reload());
+    addEventListener("focus", () => {
+      this.reload();
+      this.#views.get(this.#current).recheck?.();
+    });
     const last = this.store.get("view");
     this.#show(last === "chat" || this.#entries.has(last) ? last : [...this.#entries.keys()][0]);
+    this.nav.reveal();
   }
 
   async reload() {
@@ -46,7 +50,9 @@ class Studio {
 
   async openPrompt(path) {
     await this.reload();
-    this.#show(promptKey(path));
+    await this.#show(promptKey(path));
+    this.nav.reveal();
+    this.#main.querySelector(".code textarea")?.focus();
   }
 
   markDrafts() {
@@ -58,8 +64,9 @@ class Studio {
       ...entry,
       key: entry.path ? promptKey(entry.path) : `function:${entry.function}`,
     });
-    const groups = this.overview.plugins.map(({ name, functions }) => ({
+    const groups = this.overview.plugins.map(({ name, folder, functions }) => ({
       name,
+      folder,
       entries: functions.map(keyed),
     }));
     const listed = new Set(groups.flatMap(({ entries }) => entries.map(({ path }) => path)));
@@ -76,6 +83,7 @@ class Studio {
     // Drawing again would lose a click that is under way, such as the one that focused the window.
     if (JSON.stringify([...entries]) !== JSON.stringify([...this.#entries])) this.nav.draw(groups);
     this.#entries = entries;
+    for (const [key, view] of this.#views) view.showClash?.(entries.get(key)?.clash);
     this.markDrafts();
   }
 
@@ -86,7 +94,8 @@ class Studio {
     this.store.set("view", "", key ?? null);
     fill(this.#main, view.nodes);
     this.markDrafts();
-    view.open?.();
+    view.showClash?.(this.#entries.get(key)?.clash);
+    return view.open?.();
   }
 
   #view(key) {
@@ -108,7 +117,7 @@ class Studio {
   }
 
   #shortcut(event) {
-    const action = { s: "save", Enter: "run" }[event.key];
+    const action = { s: "save", S: "save", Enter: "run" }[event.key];
     if (!action || !(event.ctrlKey || event.metaKey) || isComposing(event)) return;
     event.preventDefault();
     if (!document.querySelector("dialog")) this.#views.get(this.#current)[action]?.();

@@ -26,6 +26,7 @@ export function promptView(studio, path, title) {
   const draft = () => ({ path, files: state.files, fields: state.fields });
   const status = el("span.status", { role: "status" });
   const alerts = el("div.alerts");
+  const clash = el("div.alerts");
   const valueAlerts = el("div.alerts");
   const sheet = el("div");
   const discardButton = button(
@@ -43,6 +44,8 @@ export function promptView(studio, path, title) {
   const runs = runner(studio.overview.models, () => {
     const body = { draft: draft(), values: values.read() };
     results.go("Result");
+    // In a narrow window the results are below the editor.
+    results.node.parentNode.scrollIntoView({ block: "nearest" });
     return body;
   });
   const shown = el("div", {}, preview.node);
@@ -88,7 +91,7 @@ export function promptView(studio, path, title) {
     clearTimeout(timer);
     const number = ++previews;
     if (!state) return null;
-    let given = {};
+    let given = null;
     try {
       given = values.read();
       fill(valueAlerts);
@@ -98,16 +101,16 @@ export function promptView(studio, path, title) {
     try {
       const seen = await call("preview", {
         draft: draft(),
-        values: given,
+        values: given ?? {},
         model: runs.model.value || null,
       });
       if (number !== previews) return null;
       const loops = seen.fields?.format !== "semantic-kernel";
-      // Values that were kept from before count only once the form has their fields.
+      // The values that count are those for which the form has fields.
       if (seen.schema && values.setSchema(seen.schema, loops)) return refresh();
       fill(alerts);
       editor.showProblems(seen.problems);
-      preview.show(seen.request);
+      preview.show(given && seen.request);
       // A tab that only follows may be behind, and must not drop the draft.
       if (dirty && typedHere && seen.files && same(seen.files, state.saved)) setDirty(false);
       return seen;
@@ -130,15 +133,15 @@ export function promptView(studio, path, title) {
   }
 
   /** Shows the stored draft if there is one, and otherwise the disk. */
-  async function open() {
+  async function open(ifUnchanged = refresh) {
     const kept = store.get("draft", path);
     const before = edits;
-    if (dirty) return refresh();
+    if (dirty) return ifUnchanged();
     try {
       const disk = kept ?? (await call(`prompt?path=${encodeURIComponent(path)}`));
       if (edits !== before) return;
       if (!kept && disk.version === state?.version && same(disk.files, state.saved))
-        return refresh();
+        return ifUnchanged();
       state = kept ?? { ...disk, saved: { ...disk.files } };
       setDirty(Boolean(kept), false);
       await mount();
@@ -192,7 +195,7 @@ export function promptView(studio, path, title) {
     "section.pane",
     { "aria-label": "Editor" },
     el("header", {}, heading, status, discardButton, modes.node, saveButton),
-    el("div.body", {}, alerts, sheet),
+    el("div.body", {}, alerts, clash, sheet),
   );
   const right = el(
     "section.pane.side",
@@ -205,5 +208,14 @@ export function promptView(studio, path, title) {
       el("div.group", {}, results.node, shown),
     ),
   );
-  return { nodes: [middle, right], open, follow, save, run: () => state && runs.go() };
+  return {
+    nodes: [middle, right],
+    open,
+    // A needless preview would outdate the one for which a click on Form or Source is waiting.
+    recheck: () => open(() => {}),
+    follow,
+    save,
+    run: () => state && runs.go(),
+    showClash: (text) => fill(clash, text && notice(text, "warning")),
+  };
 }

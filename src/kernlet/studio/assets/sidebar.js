@@ -62,19 +62,32 @@ export function sidebar(folderName, choose, create) {
       }
       group.hidden = entries.every((entry) => entry.hidden);
     }
+    placeTabStop();
+  }
+
+  /** The list is one stop for Tab, however long it is. The arrow keys move within it. */
+  function placeTabStop() {
+    const entries = [...node.querySelectorAll(".entry:not([hidden])")];
+    const stop = entries.find((entry) => entry.ariaCurrent === "true") ?? entries[0];
+    for (const entry of entries) entry.tabIndex = entry === stop ? 0 : -1;
   }
 
   /** Each group has a `name`, and `entries` with a `key`, a `name` and perhaps a `problem`. */
   function draw(groups) {
     const focused = list.contains(document.activeElement) && document.activeElement.value;
-    const entry = ({ key, name, path, problem }) => {
+    const entry = ({ key, name, path, clash, problem }) => {
+      problem ??= clash;
       const icon = el("span.icon", { "aria-hidden": "true" }, path ? "¶" : "ƒ");
       const fault =
         problem && el("span.fault", { title: problem, role: "img", "aria-label": problem }, "!");
       return link(key, icon, el("span.name", {}, name), fault);
     };
-    const group = ({ name, entries }) =>
-      el("div", { role: "group", "aria-label": name }, el("h3", {}, name), entries.map(entry));
+    const group = ({ name, folder, entries }) => {
+      const hasTwin = folder && groups.filter((other) => other.name === name).length > 1;
+      const where = hasTwin && el("span.hint", { title: folder }, folder);
+      const title = el("h3", {}, name, where);
+      return el("div", { role: "group", "aria-label": name }, title, entries.map(entry));
+    };
     fill(list, groups.map(group));
     sift();
     [...list.querySelectorAll(".entry")].find(({ value }) => value === focused)?.focus();
@@ -85,7 +98,12 @@ export function sidebar(folderName, choose, create) {
       entry.setAttribute("aria-current", entry.value === current);
       entry.classList.toggle("unsaved", unsaved.includes(entry.value));
     }
+    placeTabStop();
   }
 
-  return { node, draw, mark };
+  function reveal() {
+    list.querySelector('[aria-current="true"]')?.scrollIntoView({ block: "nearest" });
+  }
+
+  return { node, draw, mark, reveal };
 }

@@ -64,7 +64,7 @@ export function valuesForm(kept, changed) {
 
   /**
    * `offerJson` lets text variables take lists and objects, for languages that have loops.
-   * Returns whether the form has changed and holds values.
+   * Returns whether the form has changed.
    */
   function setSchema(schema, offerJson = false) {
     const key = JSON.stringify([schema, offerJson]);
@@ -77,7 +77,7 @@ export function valuesForm(kept, changed) {
       return row(name, own, schema.required?.includes(name) ?? false, json);
     });
     fill(node, rows.length ? rows : el("p.hint", {}, "It takes no values."));
-    return names.some((name) => entries.get(name).text !== "");
+    return true;
   }
 
   /** The values that were given. It throws if one that should be JSON is not. */
