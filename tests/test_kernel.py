@@ -88,7 +88,7 @@ def test_what_is_not_a_service_is_refused(services, problem):
     ("settings", "problem"),
     [
         ({"temprature": 1}, "Did you mean 'temperature'"),
-        ({"max_tokens": "many"}, "'max_tokens' cannot be 'many'"),
+        ({"max_tokens": "many"}, "'max_tokens' cannot be 'many': it takes a whole number"),
         ({"function_call_behavior": "atuo"}, "Did you mean 'auto'"),
         ({"budget": {"round": 1}}, "unknown field `round`"),
     ],

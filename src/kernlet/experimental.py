@@ -5,6 +5,8 @@ import inspect
 import warnings
 from typing import Any, TypeVar
 
+__all__ = ["ExperimentalWarning", "experimental"]
+
 T = TypeVar("T")
 
 NOTE = "Experimental: this may change in any release."

@@ -11,6 +11,19 @@ from kernlet.contents import Emit, FinishReason, Image, Message, Usage
 from kernlet.contents.results import NO_USAGE
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 
+__all__ = [
+    "ChatRequest",
+    "ChatService",
+    "EmbeddingService",
+    "Embeddings",
+    "ImageService",
+    "Reply",
+    "Service",
+    "TextService",
+    "Tool",
+    "Toolset",
+]
+
 
 class Tool(msgspec.Struct, frozen=True):
     """A function as a model sees it. `name` is the user's; connectors make it legal."""

@@ -170,13 +170,21 @@ def _overlay(base: S, top: S) -> S:
     return replace(base, **{key: value for key, value in asdict(top).items() if value is not None})
 
 
+_IN_WORDS: dict[Any, str] = {
+    int | None: "it takes a whole number",
+    float | None: "it takes a number, such as 0.5",
+    bool | None: "it takes true or false",
+}
+
+
 def _convert(key: str, value: Any, kind: Any) -> Any:
     if key == "stop" and isinstance(value, str):
         return value
     try:
         return msgspec.convert(value, kind, strict=False, str_keys=True)
     except msgspec.ValidationError as error:
-        raise ConfigurationError(f"The setting '{key}' cannot be {value!r}: {error}.") from None
+        wanted = _IN_WORDS.get(kind, error)
+        raise ConfigurationError(f"The setting '{key}' cannot be {value!r}: {wanted}.") from None
 
 
 def _response_format(value: Any) -> str | dict[str, Any]:

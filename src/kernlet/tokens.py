@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from kernlet.contents import FunctionCall, Image, Message, to_text
 from kernlet.services import Tool
 
+__all__ = ["TokenEstimator", "estimate_request", "estimate_tokens"]
+
 TokenEstimator = Callable[[str], int]
 
 _PER_MESSAGE = 4
