@@ -205,3 +205,13 @@ async def test_a_kernel_with_only_a_text_service():
     assert "".join(chunks) == "system: Be kind.\nuser: a\n  system: b\nassistant:"
     with pytest.raises(ConfigurationError, match="cannot take images"):
         await kernel.invoke_prompt("{{$i}}", i=Image("https://example.com/a.png"))
+
+
+async def test_a_list_default_asks_a_model_for_a_list(provider):
+    tags = InputVariable("tags", default=["a"])
+    function = declaring("{{#each tags}}<{{this}}>{{/each}}", tags, template_format="handlebars")
+    assert function.metadata.input_schema["properties"]["tags"]["type"] == "array"
+    await provider.kernel().invoke(function, tags='["x", "y"]')
+    assert provider.said == [("user", "<x><y>")]
+    with pytest.raises(ArgumentError, match="expected a JSON array"):
+        await provider.kernel().invoke(function, tags="x, y")

@@ -1,14 +1,15 @@
 """Finds a user's kernel from `app.py:kernel`."""
 
+import inspect
 from pathlib import Path
 
-from kernlet import ConfigurationError, Kernel
+from kernlet import ConfigurationError, Kernel, run_sync
 from kernlet.errors import suggest
 from kernlet.functions.modules import import_file
 
 
 def load_kernel(target: str) -> Kernel:
-    """The name after the colon is a kernel, or a function that makes one. It may be left out."""
+    """The name after the colon is a kernel, or a sync or async function that makes one."""
     file, _, name = target.rpartition(":")
     if not file or not name.isidentifier():
         file, name = target, "kernel"
@@ -19,6 +20,10 @@ def load_kernel(target: str) -> Kernel:
         kernels = [key for key, value in members.items() if isinstance(value, Kernel)]
         raise ConfigurationError(f"{file} has no '{name}'.{suggest(name, kernels)}")
     kernel = members[name]() if callable(members[name]) else members[name]
+    if inspect.isawaitable(kernel):
+        kernel = run_sync(kernel)
     if not isinstance(kernel, Kernel):
-        raise ConfigurationError(f"{file}:{name} is a {type(kernel).__name__}, not a Kernel.")
+        raise ConfigurationError(
+            f"{file}:{name} must be a Kernel. Its type is {type(kernel).__name__}."
+        )
     return kernel

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import AsyncGenerator, Callable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from typing import Any
 
 from kernlet.contents import Chunk, Emit, to_text
@@ -34,17 +34,26 @@ async def call_on_loop(invoke: Callable[[], Any], emit: Emit | None) -> Any:
 
 
 async def _each(iterator: Iterator[Any]) -> AsyncGenerator[Any]:
-    for item in iterator:
-        yield item
+    with _closing(iterator):
+        for item in iterator:
+            yield item
+
+
+def _closing(iterator: Any) -> contextlib.AbstractContextManager[Any]:
+    """A generator that is left early cleans up now, on its own thread, and not when collected."""
+    is_generator = inspect.isgenerator(iterator)
+    return contextlib.closing(iterator) if is_generator else contextlib.nullcontext()
 
 
 async def call_in_thread(invoke: Callable[[], Any], emit: Emit | None) -> Any:
     """One thread runs a generator from start to end, as a database connection in it may need."""
     loop, wanted = asyncio.get_running_loop(), True
-    deliveries: list[Future[None]] = []
+    delivering: asyncio.Task[Any] | None = None
 
     async def deliver(text: str) -> None:
+        nonlocal delivering
         if emit and wanted:
+            delivering = asyncio.current_task()
             await emit([Chunk(text)])
 
     def work() -> Any:
@@ -52,20 +61,20 @@ async def call_in_thread(invoke: Callable[[], Any], emit: Emit | None) -> Any:
         if not _is_lazy(value):
             return value
         items = []
-        for item in value:
-            items.append(item)
-            if emit and wanted:
-                deliveries[:] = [asyncio.run_coroutine_threadsafe(deliver(to_text(item)), loop)]
-                with contextlib.suppress(CancelledError):
-                    deliveries[0].result()
-            if not wanted:
-                break
+        with _closing(value):
+            for item in value:
+                items.append(item)
+                if emit and wanted:
+                    with contextlib.suppress(CancelledError):
+                        asyncio.run_coroutine_threadsafe(deliver(to_text(item)), loop).result()
+                if not wanted:
+                    break
         return items
 
     try:
         value = await in_thread(work)
     finally:
         wanted = False
-        for delivery in deliveries:
-            delivery.cancel()
+        if delivering:
+            delivering.cancel()
     return await call_on_loop(lambda: value, emit)  # a decorator may have hidden an async function

@@ -124,11 +124,20 @@ class SchemaType:
 
 
 class Untyped:
-    """A prompt's variable with no schema. Code may pass anything, and a model is asked for text."""
+    """A prompt's variable with no schema. Code may pass any object.
 
-    @property
-    def schema(self) -> Json:
-        return _SIMPLE[str]
+    A model is asked for text, unless the variable's default is a list or a mapping. Then text must
+    spell one, since a loop over text would silently render nothing.
+    """
+
+    def __init__(self, default: Any = None) -> None:
+        kind = "array" if isinstance(default, list | tuple) else "string"
+        self.schema: Json = {"type": "object" if isinstance(default, dict) else kind}
 
     def convert(self, value: Any) -> Any:
+        kind = self.schema["type"]
+        if kind != "string" and isinstance(value, str):
+            value = Coercion(self.schema, floats=False)(value)
+            if isinstance(value, str):
+                raise Mismatch(f"expected a JSON {kind}, like its default")
         return value

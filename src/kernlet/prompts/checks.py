@@ -45,7 +45,7 @@ def _variables(function: PromptFunction) -> _Findings:
         # With no kernel at hand, only a likeness to a declared name tells a slip from a plugin.
         is_plugin = used.may_be_plugin and not nearest(used.name, declared, 0.8)
         if used.name.casefold() not in known and not is_plugin:
-            hint = suggest(used.name, declared)
+            hint = suggest(used.name, declared) or " List it under input_variables."
             yield used.offset, f"The variable '{used.name}' is not declared.{hint}"
     if config.template_format.lower() == "semantic-kernel":
         for block in _BARE_NAME.finditer(config.template):

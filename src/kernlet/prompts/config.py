@@ -34,7 +34,7 @@ class InputVariable:
         return self.is_required and self.default is None
 
     def as_parameter(self) -> Parameter:
-        kind = SchemaType(self.json_schema) if self.json_schema else Untyped()
+        kind = SchemaType(self.json_schema) if self.json_schema else Untyped(self.default)
         try:
             default = None if self.default is None else kind.convert(self.default)
         except Mismatch as problem:
