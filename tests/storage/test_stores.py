@@ -1,5 +1,7 @@
 import asyncio
 import sqlite3
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -86,14 +88,23 @@ async def test_a_file_that_is_no_store_is_left_alone(tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "Not a database. " * 20
 
 
-@pytest.mark.parametrize("store", ["", None, "mysql://me:secret@127.0.0.1/x", "sqlite:///x.db"])
+URL = "postgresql://me:secret@127.0.0.1/x"
+NEAR_MISSES = [f'"{URL}"', f"jdbc:{URL}", URL.encode(), Path(URL), urlsplit(URL)]
+NEAR_MISSES += ["host=127.0.0.1 password=secret", "postgresql://127.0.0.1/x&password=secret"]
+
+
+@pytest.mark.parametrize(
+    "store", ["", None, "mysql://me:secret@127.0.0.1/x", "sqlite:///x.db", *NEAR_MISSES]
+)
 def test_what_is_no_store_is_refused(store):
     with pytest.raises(ConfigurationError, match="file path or a postgresql") as caught:
         open_database(store)
     assert "secret" not in str(caught.value)
 
 
-@pytest.mark.parametrize("form", ["me:secret@127.0.0.1:{}/x", "127.0.0.1:{}/x?password=a@secret"])
+@pytest.mark.parametrize(
+    "form", ["me:secret@127.0.0.1:{}/x", "127.0.0.1:{}/x?password=a@secret", "127.0.0.1:secret"]
+)
 async def test_a_password_is_never_shown(form):
     database = open_database("postgresql://" + form.format(free_port()))
     with pytest.raises(StorageError) as caught:

@@ -12,20 +12,26 @@ DEFAULT_STORE = "kernlet.db"
 
 Location = str | os.PathLike[str]
 
+_FORMS = "A store is a file path or a postgresql:// URL"
+
 
 def open_database(store: Location) -> Database:
     """The database at a file path or a `postgresql://` URL. It connects when it is first used."""
-    if not isinstance(store, str | os.PathLike) or not (text := os.fspath(store)).strip():
-        raise ConfigurationError(f"A store is a file path or a postgresql:// URL, not {store!r}.")
-    url = re.match(r"\s*([a-z][\w+.-]+):/(/?)", text, re.IGNORECASE)
-    if url is None:
-        from kernlet.storage.sqlite import SqliteDatabase
+    # No error quotes the store, since whatever was meant as a URL may hold a password.
+    if not isinstance(store, str | os.PathLike) or not isinstance(text := os.fspath(store), str):
+        raise ConfigurationError(f"{_FORMS}, not a {type(store).__name__}.")
+    if not text.strip():
+        raise ConfigurationError(f"{_FORMS}, and cannot be blank.")
+    if re.match(r"[^?]*\bpassword\s*=", text, re.IGNORECASE):
+        raise ConfigurationError(f"{_FORMS}, such as postgresql://user:password@host/database.")
+    if url := re.match(r"\s*postgres(?:ql)?://", text, re.IGNORECASE):
+        import_extra("asyncpg", "postgres")
+        from kernlet.storage.postgres import PostgresDatabase
 
-        return SqliteDatabase(text)
-    if url[1].lower() not in ("postgresql", "postgres") or not url[2]:
-        # The rest of the URL may hold a password.
-        raise ConfigurationError(f"A store is a file path or a postgresql:// URL, not {url[0]}…")
-    import_extra("asyncpg", "postgres")
-    from kernlet.storage.postgres import PostgresDatabase
+        return PostgresDatabase(f"postgresql://{text[url.end() :].strip()}")
+    # `Path` makes one slash of two. A single letter is a drive.
+    if other := re.match(r"[^/@]*\w\w:/+", text):
+        raise ConfigurationError(f"{_FORMS}, not {other[0]}…")
+    from kernlet.storage.sqlite import SqliteDatabase
 
-    return PostgresDatabase(f"postgresql://{text[url.end() :].strip()}")
+    return SqliteDatabase(text)

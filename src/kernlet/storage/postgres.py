@@ -128,9 +128,7 @@ class PostgresDatabase(Database):
     )
 
     def __init__(self, url: str) -> None:
-        address = re.split(r"[?#]", url.partition("://")[2].rpartition("@")[2])[0]
-        # After `?password=a@b`, what follows the last @ is no address.
-        super().__init__("postgresql://" + ("…" if re.search(r"\?.*@", url) else address))
+        super().__init__(f"postgresql://{_address(url)}")
         self._url = url
 
     async def _connections(self) -> _Connections:
@@ -202,6 +200,14 @@ class PostgresDatabase(Database):
     async def renew_presence(self) -> None:
         # One caller's cancellation must not end the session that holds the others' locks.
         await self._persist(lambda connections: asyncio.shield(connections.show_tokens()))
+
+
+def _address(url: str) -> str:
+    """The hosts, ports and database, unless what stands in their place could be a password."""
+    address = re.split(r"[?#]", url.partition("://")[2].rpartition("@")[2])[0]
+    bad_port = re.search(r":(?!\d*(?:[,/]|$))", re.sub(r"\[.*?\]", "", address))
+    # After `?password=a@b`, what follows the last @ is no address.
+    return "…" if bad_port or re.search(r"\?.*@", url) else address
 
 
 async def _withdraw(connections: _Connections) -> None:
