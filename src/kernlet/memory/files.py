@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kernlet.documents import read_text
@@ -13,6 +13,10 @@ MARKDOWN = (".md", ".markdown", ".mdx")
 TEXT = (*MARKDOWN, ".txt", ".rst")
 
 _HEADING = re.compile(r"#{1,6} .*")
+_WINDOW = 100_000
+
+Pieces = list[tuple[int, str]]
+"""Parts of a text, each with its offset."""
 
 
 def source_of(path: Path) -> str:
@@ -46,7 +50,7 @@ def chunks_of(path: Path, size: int) -> list[Record]:
     is_markdown = path.suffix.lower() in MARKDOWN
     splitter = (splitters.MarkdownSplitter if is_markdown else splitters.TextSplitter)(size)
     chunks, seen, line, counted = [], Counter[str](), 1, 0
-    for offset, chunk in _with_headings(text, splitter.chunk_indices(text)):
+    for offset, chunk in _with_headings(text, list(_pieces(text, splitter.chunk_indices, size))):
         line, counted = line + text.count("\n", counted, offset), offset
         seen[chunk] += 1
         if chunk.strip():
@@ -55,7 +59,18 @@ def chunks_of(path: Path, size: int) -> list[Record]:
     return chunks
 
 
-def _with_headings(text: str, pieces: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+def _pieces(text: str, split: Callable[[str], Pieces], size: int) -> Iterator[tuple[int, str]]:
+    """The splitter's time grows with the square of a text's length, so it is given windows."""
+    start, width = 0, max(_WINDOW, 8 * size)
+    while start < len(text):
+        pieces, step = split(text[start : start + width]), width
+        if start + width < len(text) and pieces and pieces[-1][0]:
+            step = pieces.pop()[0]  # the window may have cut it, so the next begins with it
+        yield from ((start + offset, piece) for offset, piece in pieces)
+        start += step
+
+
+def _with_headings(text: str, pieces: Pieces) -> Iterator[tuple[int, str]]:
     """A heading on its own would match well and say nothing, so it joins the piece after it."""
     start = None
     for number, (offset, piece) in enumerate(pieces, 1):
