@@ -18,7 +18,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 Pooling = Literal["mean", "cls"]
 
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
-_TEXTS_PER_STEP = 256  # a cancellation is noticed between steps
+_TEXTS_PER_STEP = 256  # other callers get their turn between steps
 _TOKENS_PER_RUN = 2048  # bounds the memory that attention takes
 _LONGEST_WINDOW = 512
 
@@ -32,7 +32,8 @@ class LocalEmbedding:
     Args:
         model: A repository on the Hugging Face hub, or a folder. It has `tokenizer.json`,
             `config.json`, and `onnx/model.onnx` or `model.onnx`.
-        pooling: How the model was trained to sum up its tokens. BGE models want `"cls"`.
+        pooling: How the model was trained to sum up its tokens. BGE models want `"cls"`. That
+            gives other vectors, so `model_id` then ends in `#cls`.
     """
 
     def __init__(
@@ -40,35 +41,38 @@ class LocalEmbedding:
     ) -> None:
         if pooling not in ("mean", "cls"):
             raise ConfigurationError(f"pooling is 'mean' or 'cls', not {pooling!r}.")
-        self.model_id = os.fspath(model)
-        self._pooling = pooling
+        self._name, self._pooling = os.fspath(model), pooling
+        self.model_id = self._name if pooling == "mean" else f"{self._name}#{pooling}"
         self._lock = threading.Lock()
         self._model: _Model | None = None
 
     async def embed(self, texts: str | Sequence[str]) -> Embeddings:
         listed = checked_texts(texts)
         vectors: list[Sequence[float]] = []
-        usage = Usage()
-        for start in range(0, len(listed), _TEXTS_PER_STEP):
-            part = await in_thread(self._embed, listed[start : start + _TEXTS_PER_STEP])
-            vectors += part.vectors
-            usage += part.usage
+        usage, left = Usage(), threading.Event()
+        try:
+            for start in range(0, len(listed), _TEXTS_PER_STEP):
+                part = await in_thread(self._embed, listed[start : start + _TEXTS_PER_STEP], left)
+                vectors += part.vectors
+                usage += part.usage
+        finally:
+            left.set()  # a cancellation does not reach the thread by itself
         return Embeddings(vectors, usage)
 
-    def _embed(self, texts: list[str]) -> Embeddings:
+    def _embed(self, texts: list[str], left: threading.Event) -> Embeddings:
         with self._lock:  # one run uses every core, so several at once would gain nothing
             try:
-                self._model = self._model or _Model(self.model_id, self._pooling)
-                return self._model.embed(texts)
+                self._model = self._model or _Model(self._name, self._pooling)
+                return self._model.embed(texts, left)
             except KernelError:
                 raise
             except Exception as error:  # neither library has a root for its errors
                 raise ConfigurationError(
-                    f"'{self.model_id}' cannot be run as an embedding model: {error}"
+                    f"'{self._name}' cannot be run as an embedding model: {error}"
                 ) from error
 
     def __repr__(self) -> str:
-        return f"LocalEmbedding({self.model_id!r})"
+        return f"LocalEmbedding({self._name!r}, pooling={self._pooling!r})"
 
 
 class _Model:
@@ -97,7 +101,8 @@ class _Model:
         )
         return [encoding.ids for encoding in encodings]
 
-    def embed(self, texts: list[str]) -> Embeddings:
+    def embed(self, texts: list[str], left: threading.Event) -> Embeddings:
+        """Gives up, with no vectors, once the caller has `left`."""
         pieces = [
             (owner, ids[start : start + self._room])
             for owner, ids in enumerate(self._tokenize(texts))
@@ -107,6 +112,8 @@ class _Model:
         sums: list[Any] = [0] * len(texts)
         done = tokens = 0
         while done < len(pieces):
+            if left.is_set():
+                return Embeddings([])
             count = max(1, _TOKENS_PER_RUN // (len(pieces[done][1]) + 2))
             run = pieces[done : done + count]
             rows = [[*self._before, *ids, *self._after] for _, ids in run]

@@ -1,0 +1,31 @@
+import asyncio
+import sys
+import threading
+
+import pytest
+
+from kernlet.connectors import LocalEmbedding
+
+
+@pytest.mark.model
+async def test_the_embedded_model_stops_when_its_caller_is_cancelled(monkeypatch):
+    runs, entered, leave = [], threading.Event(), threading.Event()
+    embedder = LocalEmbedding()
+    await embedder.embed("Loaded.")
+    session = sys.modules["onnxruntime"].InferenceSession
+    real = session.run
+
+    def run(*arguments):
+        runs.append(1)
+        entered.set()
+        leave.wait()
+        return real(*arguments)
+
+    monkeypatch.setattr(session, "run", run)
+    task = asyncio.create_task(embedder.embed(["rain " * 400] * 100))
+    await asyncio.to_thread(entered.wait)
+    task.cancel()
+    await asyncio.wait([task])
+    leave.set()
+    await embedder.embed("Next.")
+    assert len(runs) == 2
