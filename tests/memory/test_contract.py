@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from kernlet import ArgumentError, ConfigurationError, FunctionCall, Kernel, ServiceError
+from kernlet.connectors import LocalEmbedding
 from kernlet.memory import Memory, Record, memory_plugin
 from kernlet.services import Embeddings
 from kernlet.testing import ScriptedChat
@@ -203,3 +204,32 @@ async def test_the_plugin_keeps_to_its_scope(memory):
         model.replies.append("ok")
         await kernel.invoke_prompt("{{memory.recall 'tea'}}", context=user)
         assert model.requests[-1].messages[0].text == recalled
+
+
+@pytest.mark.parametrize("nothing", [None, {}])
+async def test_a_scope_that_gives_nothing_opens_nothing(memory, nothing):
+    await memory.save("likes tea", metadata={"user": "ann"})
+    kernel = Kernel(plugins=[memory_plugin(memory, scope=lambda user: nothing)])
+    for function in ("memory.recall", "memory.save"):
+        with pytest.raises(ConfigurationError, match="scope"):
+            await kernel.invoke(function, {"query": "tea", "text": "tea"}, context="eve")
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+async def test_equal_scores_stand_in_order_of_id(memory, hybrid):
+    await memory.save_many(Record("same text", f"{(n * 37 + 5) % 200:03}") for n in range(200))
+    await memory.save("same", "best")
+    assert ids(await memory.search("same", limit=3, hybrid=hybrid)) == ["best", "000", "001"]
+
+
+async def test_a_model_that_is_pooled_otherwise_is_another_model(store):
+    await Memory(store, embedder=Words(LocalEmbedding().model_id)).save("one")
+    with pytest.raises(ConfigurationError, match="#cls"):
+        await Memory(store, embedder=LocalEmbedding(pooling="cls")).save("two")
+
+
+async def test_progress_is_told_before_anything_is_embedded(memory):
+    told = []
+    for _ in range(2):
+        await memory.save_many(["one", "two"], progress=lambda *counts: told.append(counts))
+    assert told == [(0, 2), (2, 2)]

@@ -23,6 +23,7 @@ from kernlet.memory.records import (
     digest,
     labels_of,
     metadata_json,
+    ranked,
 )
 from kernlet.memory.tables import SCHEMA, Row, Tables, collection_sizes
 from kernlet.runtime.threads import in_thread
@@ -88,6 +89,8 @@ class Memory:
         rows = list({row.id: row for row in given}.values())
         known = await self._database.read(SCHEMA, lambda: self._tables.known_vectors(rows))
         new = list(dict.fromkeys(row.text for row in rows if row.text not in known))
+        if progress and new:
+            progress(0, len(new))
         for start in range(0, len(new), _TEXTS_PER_STEP):
             texts = new[start : start + _TEXTS_PER_STEP]
             known.update(zip(texts, await self._embed([*map(unescape, texts)]), strict=True))
@@ -177,11 +180,13 @@ class Memory:
         conditions = conditions_of(where)
         words = keywords.words_of(query, keywords.MAX_QUERY_WORDS) if hybrid else None
         (vector,) = await self._embed([query])
-        matches = await self._database.read(
+        matches, weights = await self._database.read(
             SCHEMA, lambda: self._tables.search(vector, words, limit, conditions, exact)
         )
+        if hybrid:  # it reads every candidate's text, which may be long
+            matches = await in_thread(keywords.blended, matches, weights)
         least = -math.inf if min_score is None else min_score
-        return [match for match in matches if match.score >= least]
+        return [match for match in ranked(matches)[:limit] if match.score >= least]
 
     async def _embed(self, texts: Sequence[str]) -> Vectors:
         """Vectors of unit length, whose product is their cosine."""

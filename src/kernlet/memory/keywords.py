@@ -7,7 +7,10 @@ neither finds a word in a script that has no spaces.
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from kernlet.memory.records import SCORE_DIGITS, Match
 
 MAX_QUERY_WORDS = 64
 MAX_TEXT_WORDS = 20_000  # a tsvector holds at most 1 MB
@@ -45,7 +48,15 @@ def weight(holders: int, size: int) -> int:
     return max(1, round(1000 * math.log(1 + (size - holders + 0.5) / (holders + 0.5))))
 
 
-def coverage(text: str, weights: Mapping[str, int]) -> float:
+def _coverage(text: str, weights: Mapping[str, int]) -> float:
     """The share of a query's weight that is in the words of a text."""
     held = weights.keys() & words_of(text)
     return sum(weights[word] for word in held) / (sum(weights.values()) or 1)
+
+
+def blended(matches: Iterable[Match], weights: Mapping[str, int]) -> list[Match]:
+    """Each with the mean of its cosine and its coverage as its score."""
+    return [
+        replace(m, score=round((m.score + _coverage(m.text, weights)) / 2, SCORE_DIGITS))
+        for m in matches
+    ]

@@ -3,7 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from kernlet import FunctionContext, FunctionError, KernelPlugin, kernel_function
+from kernlet import (
+    ConfigurationError,
+    FunctionContext,
+    FunctionError,
+    KernelPlugin,
+    kernel_function,
+)
 from kernlet.memory.collection import Memory
 from kernlet.memory.records import Where
 
@@ -22,12 +28,20 @@ def memory_plugin(
 
     Args:
         scope: Metadata that `save` writes and `recall` requires, or a function that gives it for
-            the caller's `context`. That keeps users apart in one collection.
+            the caller's `context`. That keeps users apart in one collection, so the function
+            may not give an empty one.
         writable: Whether there is a `save`.
     """
 
     def scope_for(call: FunctionContext) -> Where | None:
-        return scope(call.context) if callable(scope) else scope
+        if not callable(scope):
+            return scope
+        if not (given := scope(call.context)):  # no filter at all would match every user's records
+            raise ConfigurationError(
+                f"The scope of the plugin '{name}' gave {given!r} for this `context`. "
+                "It must give at least one key and its value."
+            )
+        return given
 
     @kernel_function(idempotent=True)
     async def recall(query: str, call: FunctionContext) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,8 @@ Where = Mapping[str, Any]
 
 Conditions = list[list[str]]
 """A record matches if it has a label from each of the lists."""
+
+SCORE_DIGITS = 6  # about as many as a 32-bit float has
 
 _SCALARS = (str, int, float, bool, type(None))
 
@@ -44,6 +46,11 @@ class Changes:
     written: int
     unchanged: int
     removed: int
+
+
+def ranked(matches: Iterable[Match]) -> list[Match]:
+    """The best first, and equals in order of id."""
+    return sorted(matches, key=lambda match: (-match.score, match.id))
 
 
 def digest(*values: Any) -> str:

@@ -9,12 +9,13 @@ from kernlet.errors import ConfigurationError
 from kernlet.memory import keywords
 from kernlet.memory.indexes import Index, Table, Values, Vectors
 from kernlet.memory.postgres import PostgresIndex
-from kernlet.memory.records import Conditions, Match, Record
+from kernlet.memory.records import SCORE_DIGITS, Conditions, Match, Record, ranked
 from kernlet.memory.sqlite import SqliteIndex
 from kernlet.storage.columns import escape, stored_name, unescape
 from kernlet.storage.database import Database, Each, Schema, Steps
 
 _MIN_CANDIDATES = 50
+_SPARE_CANDIDATES = (1, 30, 1000)
 
 
 def _create(database: Database) -> Iterator[str]:
@@ -160,18 +161,36 @@ class Tables:
 
     def search(
         self, vector: Vectors, words: list[str] | None, limit: int, where: Conditions, exact: bool
-    ) -> Steps[list[Match]]:
-        """The best first. The databases only propose candidates, so scores never depend on them."""
+    ) -> Steps[tuple[list[Match], dict[str, int]]]:
+        """Candidates with their cosines, and the weight of each word.
+
+        The databases only propose candidates, so scores never depend on them.
+        """
         with self._index.searching():
             if (table := (yield from self.table())) is None:
-                return []
+                return [], {}
             self._check(table, [vector])
             count = min(limit if words is None else max(_MIN_CANDIDATES, 4 * limit), table.size)
-            keys = yield from self._index.nearest(table, vector, count, where, exact)
-        weights: dict[str, int] = {}
-        if words and keys:
-            weights = yield from self._weights(table, words)
-            keys += yield from self._best_covering(table, weights, count, where)
+            matches = yield from self._nearest(table, vector, count, where, exact)
+        if not (words and matches):
+            return matches, {}
+        weights = yield from self._weights(table, words)
+        keys = yield from self._best_covering(table, weights, count, where)
+        matches += yield from self._matches(table, keys, vector)
+        return list({match.id: match for match in matches}.values()), weights
+
+    def _nearest(
+        self, table: Table, vector: Vectors, count: int, where: Conditions, exact: bool
+    ) -> Steps[list[Match]]:
+        """An index cuts a tie where it likes, so it is asked for more until the tie has ended."""
+        for spare in _SPARE_CANDIDATES:
+            keys = yield from self._index.nearest(table, vector, count + spare, where, exact)
+            found = ranked((yield from self._matches(table, keys, vector)))
+            if len(found) < count + spare or found[-1].score < found[count - 1].score:
+                break
+        return found[:count]
+
+    def _matches(self, table: Table, keys: list[int], vector: Vectors) -> Steps[list[Match]]:
         rows = yield (
             f"SELECT id, text, metadata, {self._index.vector_column} FROM {table.name} "
             f"WHERE key {self._among('$1')}",
@@ -179,12 +198,9 @@ class Tables:
         )
         matches = []
         for id, text, metadata, stored in rows:
-            text = unescape(text)
-            score = min(1.0, float(self._index.unpack(stored) @ vector))
-            if words is not None:
-                score = (score + keywords.coverage(text, weights)) / 2
-            matches.append(Match(text, unescape(id), json.loads(metadata), round(score, 6)))
-        return sorted(matches, key=lambda match: (-match.score, match.id))[:limit]
+            score = round(min(1.0, float(self._index.unpack(stored) @ vector)), SCORE_DIGITS)
+            matches.append(Match(unescape(text), unescape(id), json.loads(metadata), score))
+        return matches
 
     def _weights(self, table: Table, words: list[str]) -> Steps[dict[str, int]]:
         values = Values()
