@@ -1,1 +1,1 @@
-from tests.support.postgres import postgres, postgres_server, store  # noqa: F401
+from tests.support.postgres import postgres, postgres_server, restartable, store  # noqa: F401

@@ -13,6 +13,7 @@ from kernlet import (
     HistoryError,
     Kernel,
     NotFoundError,
+    OutputError,
     UnavailableError,
     kernel_function,
     run_sync,
@@ -120,6 +121,15 @@ async def test_two_answers_to_one_approval_run_it_once(make, shop):
     assert (shop.ran, [result.text for result in results]) == (["pay", 1], ["Serve Ann."] * 2)
 
 
+async def test_a_finished_turn_gives_its_answer_again_typed_or_streamed(make):
+    assistant = make('{"value": [1]}')
+    first = await assistant.send("t", "Count", output=list[int])
+    assert (await assistant.resume("t", output=list[int])).value == first.value == [1]
+    assert [chunk.text async for chunk in assistant.resume_stream("t")] == ['{"value": [1]}']
+    with pytest.raises(OutputError, match="does not fit"):
+        await assistant.resume("t", output=bool)
+
+
 async def test_approvals_are_answered_one_at_a_time(make, shop, texts):
     assistant = make([call("refund", "a"), call("refund", "b")], "Done.")
     await assistant.send("t", "Refund")
@@ -216,6 +226,19 @@ async def test_a_writer_that_is_cut_off_goes_on_unless_it_was_replaced(postgres,
     history = (await first.threads.read("t")).history
     assert isinstance(outcome, ThreadLost) == taken_over
     assert (len(history), history[-1].text) == (4, "Second." if taken_over else "First.")
+
+
+async def test_a_turn_outlasts_a_restart_of_the_server(restartable, shop):
+    url, restart = restartable
+    assistant = Assistant(ScriptedChat(call("slow"), "Done."), plugins=[shop], store=url)
+    turn = asyncio.create_task(assistant.send("t", "Go"))
+    await shop.entered.wait()
+    await asyncio.to_thread(restart)
+    shop.leave.set()
+    await turn
+    other = Assistant(ScriptedChat("Free."), store=url)
+    result = await asyncio.to_thread(asyncio.run, other.send("t", "Next"))
+    assert [m.text for m in result.history] == ["Go", "", "slow", "Done.", "Next", "Free."]
 
 
 def test_kills_lose_nothing_and_repeat_nothing(store, tmp_path):

@@ -11,7 +11,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -69,6 +69,13 @@ def server() -> Iterator[str]:
     if named := os.environ.get("KERNLET_TEST_POSTGRES"):
         yield named
         return
+    with own_server() as (url, _):
+        yield url
+
+
+@contextlib.contextmanager
+def own_server() -> Iterator[tuple[str, Callable[[], object]]]:
+    """The URL of a server that nothing else uses, and a function that restarts it as if crashed."""
     programs, user = _programs(), None
     with tempfile.TemporaryDirectory(prefix="kernlet-postgres-") as name:
         home, password, port = Path(name), secrets.token_hex(16), free_port()
@@ -85,11 +92,13 @@ def server() -> Iterator[str]:
         with open(home / "data" / "postgresql.conf", "a") as settings:
             settings.write(f"listen_addresses = '127.0.0.1'\nport = {port}\nfsync = off\n")
             settings.write("unix_socket_directories = ''\ntimezone = 0\nlog_timezone = 0\n")
-        run([programs / "pg_ctl", "-D", "data", "-l", "log", "start"])
+        control = [programs / "pg_ctl", "-D", "data", "-l", "log", "-m", "immediate"]
+        run([*control, "start"])
         try:
-            yield f"postgresql://kernlet:{password}@127.0.0.1:{port}/postgres"
+            url = f"postgresql://kernlet:{password}@127.0.0.1:{port}/postgres"
+            yield url, lambda: run([*control, "restart"])
         finally:
-            run([programs / "pg_ctl", "-D", "data", "-m", "immediate", "stop"])
+            run([*control, "stop"])
 
 
 @contextlib.contextmanager
@@ -113,6 +122,14 @@ def postgres_server():
 def postgres(postgres_server):
     with database(postgres_server) as url:
         yield url
+
+
+@pytest.fixture
+def restartable():
+    if os.environ.get("KERNLET_TEST_POSTGRES"):
+        pytest.skip("The server that KERNLET_TEST_POSTGRES names is not ours to restart.")
+    with own_server() as running:
+        yield running
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -23,6 +23,7 @@ from kernlet import (
     KernelFunction,
     Message,
     NotFoundError,
+    OutputError,
     PromptExecutionSettings,
     PromptTemplate,
     PromptTemplateConfig,
@@ -34,9 +35,11 @@ from kernlet.assistants.journal import Journal
 from kernlet.assistants.stored import Turn
 from kernlet.assistants.threads import DEFAULT_WAIT, Threads, approvals_of
 from kernlet.calling.loop import Decisions
-from kernlet.contents import Emit
+from kernlet.calling.output import Output
+from kernlet.contents import Chunk, Emit
 from kernlet.filters import Invocation
 from kernlet.functions import FunctionOptions
+from kernlet.functions.coercion import Mismatch
 from kernlet.functions.plugins import is_function
 from kernlet.kernel import ServiceLike
 from kernlet.prompts.function import PromptFunction
@@ -244,7 +247,10 @@ class Assistant:
                 instructions = await self._instructions(message, variables, context)
                 turn = Turn(instructions, turn.calls if turn else {})
             elif turn is None:
-                return _last_answer(thread, history, decisions)
+                result = _last_answer(thread, history, decisions, output)
+                if emit and history[-1].role == "assistant":
+                    await emit([Chunk(history[-1].text)])
+                return result
             journal, kernel = Journal(self.kernel.effects, writer, turn), self.kernel.copy()
             kernel.effects = journal
             kernel.add_filter(journal.mark_start, on=Invocation)
@@ -285,9 +291,16 @@ def _said(message: str | Message) -> Message:
     raise ArgumentError(f"Send text that is not blank, or a user's Message, not {message!r:.60}.")
 
 
-def _last_answer(thread: str, history: ChatHistory, decisions: Decisions) -> FunctionResult[Any]:
+def _last_answer(
+    thread: str, history: ChatHistory, decisions: Decisions, output: Any
+) -> FunctionResult[Any]:
     if not history:
         raise NotFoundError(f"There is no thread '{thread}'.")
     if strays := [id for id in decisions if not history.has_call(id)]:
         raise HistoryError(f"The thread '{thread}' has no call with the id {strays[0]!r}.")
-    return FunctionResult(history[-1].text, choices=(history[-1],), history=history)
+    last = history[-1]
+    try:
+        value = last.text if output is None else Output(output).read(last.text)
+    except Mismatch as problem:
+        raise OutputError(f"The last answer in '{thread}' does not fit: {problem}") from None
+    return FunctionResult(value, choices=(last,), history=history)
