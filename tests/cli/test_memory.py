@@ -25,6 +25,9 @@ def test_add_search_chat_and_remove(cli, provider, tmp_path):
     assert "The car is red." in provider.said[0][1]
     cli("memory", "remove", "notes/car.txt")
     assert cli("memory", "list").stdout == f"1\t{(notes / 'pets.md').as_posix()}\n"
+    slip = cli("memory", "remove", "note")
+    assert slip.returncode == 1 and "not in the collection" in slip.stderr
+    assert "notes: 1 removed" in cli("memory", "remove", "notes").stderr
 
 
 def test_searching_a_store_that_is_not_there_does_not_make_one(cli, tmp_path):

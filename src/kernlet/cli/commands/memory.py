@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from kernlet import DocumentError, NotFoundError, run_sync
-from kernlet.cli.terminal import note, write
+from kernlet.cli.terminal import note, progress, write
 from kernlet.contents import to_text
 from kernlet.errors import suggest
 
@@ -65,25 +66,16 @@ def memory() -> None:
 @click.option("--chunk-size", type=click.IntRange(20), default=800, help="In characters.")
 def add(paths: tuple[Path, ...], chunk_size: int, **place: Any) -> None:
     """Add text and Markdown files, or folders of them. A second run replaces what changed."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from kernlet.memory.files import files_under
 
     files = list(dict.fromkeys(file for path in paths for file in files_under(path)))
     if not files:
         raise click.ClickException("There are no text or Markdown files there.")
     opened, failures = open_memory(**place, new=True), 0
-    console = Console(stderr=True)
     for number, file in enumerate(files, 1):
         counter = f"[{number}/{len(files)}]"
         try:
-            with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-                task = bar.add_task(counter, total=None)
-
-                def advance(done: int, total: int, task: Any = task) -> None:
-                    bar.update(task, completed=done, total=total)
-
+            with _bar(counter) as advance:
                 made = run_sync(opened.add_file(file, chunk_size=chunk_size, progress=advance))
         except DocumentError as error:
             failures += 1
@@ -124,9 +116,7 @@ def search(
 @_collection_options
 def list_sources(**place: Any) -> None:
     """Print each file in the collection, with its number of chunks."""
-    records = run_sync(open_memory(**place).list())
-    sources = Counter(str(record.metadata.get("source", "(no file)")) for record in records)
-    for source, count in sorted(sources.items()):
+    for source, count in sorted(_sources(open_memory(**place)).items()):
         write(f"{count}\t{source}\n")
 
 
@@ -134,9 +124,36 @@ def list_sources(**place: Any) -> None:
 @_paths
 @_collection_options
 def remove(paths: tuple[Path, ...], **place: Any) -> None:
-    """Take files' chunks out of the collection. The files need not exist any more."""
+    """Take files out of the collection, or all in a folder. They need not exist any more."""
     from kernlet.memory.files import source_of
 
-    opened = open_memory(**place)
+    opened, failures = open_memory(**place), 0
+    known = _sources(opened)
     for path in paths:
-        note(f"{path}: {run_sync(opened.remove(where={'source': source_of(path)}))} removed")
+        source = source_of(path)
+        inside = f"{source.rstrip('/')}/"
+        if found := [each for each in known if each == source or each.startswith(inside)]:
+            note(f"{path}: {run_sync(opened.remove(where={'source': found}))} removed")
+        else:
+            failures += 1
+            note(f"Error: {path} is not in the collection. See `kernlet memory list`.", "red")
+    sys.exit(1 if failures else 0)
+
+
+def _sources(opened: Memory) -> Counter[str]:
+    records = run_sync(opened.list())
+    return Counter(str(record.metadata.get("source", "(no file)")) for record in records)
+
+
+@contextlib.contextmanager
+def _bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar that appears once its total is known."""
+    bar: Any = None
+    with contextlib.ExitStack() as stack:
+
+        def advance(done: int, total: int) -> None:
+            nonlocal bar
+            bar = bar or stack.enter_context(progress(label, total))
+            bar.update(done - bar.pos)
+
+        yield advance
