@@ -41,7 +41,8 @@ if TYPE_CHECKING:
     T = DefaultedTypeVar("T", default=Any)
 
 S = TypeVar("S")
-_AS_IT_IS: Any = None
+AS_IT_IS: Any = None
+"""The default of `output`, which leaves a result untyped."""
 
 ServiceLike = Service | str
 FunctionLike = KernelFunction | str | Callable[..., Any]
@@ -151,7 +152,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] = _AS_IT_IS,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> FunctionResult[T]:
@@ -170,7 +171,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] = _AS_IT_IS,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> Stream[T]:
@@ -184,7 +185,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] = _AS_IT_IS,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> FunctionResult[T]:
@@ -199,7 +200,7 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] = _AS_IT_IS,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         **variables: Any,
     ) -> Stream[T]:
@@ -224,7 +225,7 @@ class Kernel:
         history: ChatHistory,
         settings: SettingsLike = None,
         *,
-        output: TypeForm[T] = _AS_IT_IS,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         decisions: Decisions | None = None,
     ) -> FunctionResult[T]:
@@ -239,7 +240,7 @@ class Kernel:
         history: ChatHistory,
         settings: SettingsLike = None,
         *,
-        output: TypeForm[T] = _AS_IT_IS,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         decisions: Decisions | None = None,
     ) -> Stream[T]:

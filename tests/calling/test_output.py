@@ -93,6 +93,7 @@ def test_the_value_is_typed_for_mypy(program, tmp_path):
     (tmp_path / "user.py").write_text("""
 from typing import Any, assert_type
 from kernlet import ChatHistory, ChatService, Kernel, kernel_function, run_sync
+from kernlet.assistants import Assistant
 
 @kernel_function(approval=True)
 def double(x: int) -> int:
@@ -100,6 +101,7 @@ def double(x: int) -> int:
 
 async def main(kernel: Kernel) -> None:
     assert_type(double(1), int)
+    assert_type((await Assistant(kernel).send("t", "a", output=int)).value, int)
     assert_type((await kernel.invoke_prompt("a", output=list[int], b=1)).value, list[int])
     assert_type(run_sync(kernel.chat(ChatHistory(), output=int | None)).value, int | None)
     assert_type(kernel.invoke_stream(double, output=int).result.value, int)

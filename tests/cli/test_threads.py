@@ -27,6 +27,7 @@ def test_an_approval_that_another_process_left_is_asked_for(provider, cli, tmp_p
     bank, store = plugin_from_file(tmp_path / "bank.py"), tmp_path / "s.db"
     assistant = Assistant(ScriptedChat(FunctionCall("bank.pay")), plugins=[bank], store=store)
     run_sync(assistant.send("t", "Pay"))
+    assert "still waiting" in cli("chat", "-t", "t", "-p", "bank.py", "--store", store).stderr
     done = cli("chat", "-t", "t", "-p", "bank.py", "--store", store, input="y\n")
     assert "Run bank.pay()?" in done.stderr
     assert provider.said[-1] == ("tool", "paid")

@@ -7,7 +7,7 @@ import contextlib
 import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec.structs import replace
 
@@ -41,12 +41,17 @@ from kernlet.filters import Invocation
 from kernlet.functions import FunctionOptions
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.plugins import is_function
-from kernlet.kernel import ServiceLike
+from kernlet.kernel import AS_IT_IS, ServiceLike
 from kernlet.prompts.function import PromptFunction
 from kernlet.prompts.selection import SettingsChoice
 from kernlet.reducers import Reducer, TokenReducer
 from kernlet.settings import SettingsLike
 from kernlet.storage import DEFAULT_STORE, Location, StorageError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+    from kernlet.kernel import T
 
 DEFAULT_TOKENS = 32_000
 _DEFAULT_REDUCER = TokenReducer(DEFAULT_TOKENS)
@@ -128,10 +133,10 @@ class Assistant:
         /,
         *,
         settings: SettingsLike = None,
-        output: Any = None,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         **variables: Any,
-    ) -> FunctionResult[Any]:
+    ) -> FunctionResult[T]:
         """Add a message to a thread, which is made if it is new, and answer it.
 
         Calls that a crash left behind are settled first. If some wait for approval, this raises.
@@ -147,10 +152,10 @@ class Assistant:
         /,
         *,
         settings: SettingsLike = None,
-        output: Any = None,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         **variables: Any,
-    ) -> Stream[Any]:
+    ) -> Stream[T]:
         """`send`, as a stream. It holds the thread until it is read to its end or left."""
         values = KernelArguments({**(arguments or {}), **variables})
         turn = self._turn
@@ -164,9 +169,9 @@ class Assistant:
         decisions: Decisions | None = None,
         *,
         settings: SettingsLike = None,
-        output: Any = None,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
-    ) -> FunctionResult[Any]:
+    ) -> FunctionResult[T]:
         """Finish a turn that was paused or cut short. Of a finished one, return the last answer.
 
         `decisions` settles some or all of the waiting calls. A call's first decision stands.
@@ -179,9 +184,9 @@ class Assistant:
         decisions: Decisions | None = None,
         *,
         settings: SettingsLike = None,
-        output: Any = None,
+        output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
-    ) -> Stream[Any]:
+    ) -> Stream[T]:
         """`resume`, as a stream."""
         turn = self._turn
         return Stream(

@@ -11,6 +11,9 @@ from kernlet.cli.terminal import describe, printable
 _asking = threading.Lock()  # parallel calls ask one at a time
 
 
+NO_ANSWER = Decision.refuse("Nobody was there to approve it.")
+
+
 def ask_approval(call: FunctionCall, context: object = None) -> Decision:
     return confirm(f"Run {describe(call)}? [y/N, or a reason to refuse] ")
 
@@ -22,6 +25,8 @@ def confirm(question: str) -> Decision:
         line = sys.stdin.readline() if sys.stdin else ""
         if not line or not sys.stdin.isatty():
             click.echo(line.strip() or "No answer.", err=True)
+    if not line:
+        return NO_ANSWER
     answer = line.strip()
     if answer.lower() in ("y", "yes"):
         return Decision.approve()

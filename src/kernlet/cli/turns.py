@@ -3,8 +3,10 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from kernlet import CallResult, ChatHistory, FunctionResult, Kernel, Stream
-from kernlet.cli.approvals import ask_approval
+from kernlet.cli.approvals import NO_ANSWER, ask_approval
 from kernlet.cli.terminal import show
 
 if TYPE_CHECKING:
@@ -33,8 +35,10 @@ def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> Fu
 
 
 def on_thread(assistant: "Assistant", thread: str, stream: Stream[Any]) -> None:
-    """One turn of a stored thread. After Ctrl-C at a question, its call goes on waiting."""
+    """One turn of a stored thread. A call whose question gets no answer goes on waiting."""
     result = show(stream)
     while result.finish_reason == "approval":
         decisions = {call.id: ask_approval(call) for call in result.calls}
+        if NO_ANSWER in decisions.values():
+            raise click.ClickException(f"The thread '{thread}' is still waiting for approval.")
         result = show(assistant.resume_stream(thread, decisions))

@@ -77,7 +77,7 @@ class SqliteDatabase(Database):
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(
-            self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
@@ -117,7 +117,7 @@ class SqliteDatabase(Database):
         yield from ()
         path = self._marker(token)
         try:
-            probe = sqlite3.connect(f"{path.as_uri()}?mode=ro", 0, uri=True)
+            probe = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=0, uri=True)
             with contextlib.closing(probe):
                 probe.execute("PRAGMA schema_version")
         except sqlite3.Error as error:
