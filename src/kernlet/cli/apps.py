@@ -7,6 +7,8 @@ from kernlet import ConfigurationError, Kernel, run_sync
 from kernlet.errors import suggest
 from kernlet.functions.modules import import_file
 
+TARGET = "APP.PY:KERNEL"
+
 
 def load_kernel(target: str) -> Kernel:
     """The name after the colon is a kernel, or a sync or async function that makes one."""

@@ -1,6 +1,7 @@
 """Shows a run: the answer on standard output, and all else on standard error."""
 
 import contextlib
+import logging
 import re
 import sys
 import threading
@@ -8,12 +9,7 @@ from typing import Any
 
 import click
 
-from kernlet import (
-    FunctionCall,
-    FunctionResult,
-    KernelError,
-    Stream,
-)
+from kernlet import FunctionCall, FunctionResult, KernelError, Stream
 from kernlet.contents import to_text
 
 # A model's text must not move the cursor, retitle the window or reorder what is shown.
@@ -34,6 +30,11 @@ def note(text: str, color: str | None = None, limit: int = 300) -> None:
     """One line on standard error."""
     line = printable(" ".join(text[: limit + 1].split())) + "…" * (len(text) > limit)
     click.secho(line, err=True, fg=color, dim=color is None)
+
+
+def show_log() -> None:
+    """For a command that serves others, whose failures are only in the log."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
 def progress(label: str, total: int) -> Any:

@@ -10,7 +10,7 @@ import click
 
 from kernlet import AuthenticationError, ChatHistory, Kernel, ServiceError, run_sync
 from kernlet.cli import options, terminal, turns
-from kernlet.cli.commands.memory import embedder_option, open_memory, store_option
+from kernlet.cli.stores import embedder_option, open_memory, store_option
 
 if TYPE_CHECKING:
     from kernlet.assistants import Assistant

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,47 +11,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kernlet import DocumentError, NotFoundError, run_sync
+from kernlet import DocumentError, run_sync
+from kernlet.cli.stores import embedder_option, open_memory, store_option
 from kernlet.cli.terminal import note, progress, write
 from kernlet.contents import to_text
-from kernlet.errors import suggest
 
 if TYPE_CHECKING:
     from kernlet.memory import Memory
 
-store_option = click.option(
-    "--store",
-    envvar="KERNLET_STORE",
-    default="kernlet.db",
-    metavar="PATH|URL",
-    help="A SQLite file or a postgresql:// URL. Defaults to $KERNLET_STORE, then to kernlet.db.",
-)
-embedder_option = click.option(
-    "--embedder",
-    envvar="KERNLET_EMBEDDER",
-    metavar="PROVIDER:MODEL",
-    help="Defaults to $KERNLET_EMBEDDER, then to an embedded model.",
-)
 _paths = click.argument("paths", nargs=-1, required=True, type=Path, metavar="FILE...")
 
 
 def _collection_options(command: Callable[..., None]) -> Callable[..., None]:
-    named = click.option("--collection", "-c", default="default", show_default=True)
+    named = click.option(
+        "--collection", "-c", default="default", show_default=True, help="Its name in the store."
+    )
     return store_option(named(embedder_option(command)))
-
-
-def open_memory(store: str, collection: str, embedder: str | None, new: bool = False) -> Memory:
-    """Unless it may be `new`, a slip in a name is an error rather than an empty collection."""
-    from kernlet.memory import Memory
-
-    opened = Memory(store, collection, embedder=embedder)
-    if not new:
-        there = "://" in store or os.path.exists(os.path.expanduser(store))
-        known = run_sync(opened.collections()) if there else {}
-        if collection not in known:
-            hint = suggest(collection, known) or " Fill it with `kernlet memory add`."
-            raise NotFoundError(f"The store has no collection '{collection}'.{hint}")
-    return opened
 
 
 @click.group()
@@ -63,7 +37,9 @@ def memory() -> None:
 @memory.command()
 @_paths
 @_collection_options
-@click.option("--chunk-size", type=click.IntRange(20), default=800, help="In characters.")
+@click.option(
+    "--chunk-size", type=click.IntRange(20), default=800, show_default=True, help="In characters."
+)
 def add(paths: tuple[Path, ...], chunk_size: int, **place: Any) -> None:
     """Add text and Markdown files, or folders of them. A second run replaces what changed."""
     from kernlet.memory.files import files_under
@@ -89,8 +65,12 @@ def add(paths: tuple[Path, ...], chunk_size: int, **place: Any) -> None:
 @memory.command()
 @click.argument("query", nargs=-1, required=True)
 @_collection_options
-@click.option("--limit", "-n", type=click.IntRange(1), default=5, show_default=True)
-@click.option("--min-score", type=click.FloatRange(-1, 1))
+@click.option(
+    "--limit", "-n", type=click.IntRange(1), default=5, show_default=True, help="Matches to print."
+)
+@click.option(
+    "--min-score", type=click.FloatRange(-1, 1), help="Leave out matches that score less."
+)
 @click.option("--hybrid/--no-hybrid", default=True, help="Count keywords too, as is the default.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each match.")
 def search(

@@ -9,7 +9,7 @@ import click
 
 from kernlet import ConfigurationError
 from kernlet.cli import options, terminal
-from kernlet.cli.commands.serve import given, listen, listening_options
+from kernlet.cli.listening import given, listen, listening_options
 
 
 @click.command()

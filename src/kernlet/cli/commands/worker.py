@@ -1,18 +1,17 @@
 """`kernlet worker`."""
 
 import asyncio
-import logging
 import signal
 
 import click
 
 from kernlet import Kernel
 from kernlet.cli import terminal
-from kernlet.cli.apps import load_kernel
+from kernlet.cli.apps import TARGET, load_kernel
 
 
 @click.command()
-@click.argument("target", metavar="APP.PY:KERNEL")
+@click.argument("target", metavar=TARGET)
 @click.option("--address", help="Temporal's. Defaults to $TEMPORAL_ADDRESS, then localhost:7233.")
 @click.option("--namespace", help="Defaults to $TEMPORAL_NAMESPACE, then 'default'.")
 @click.option("--queue", default="kernlet", show_default=True, help="The task queue.")
@@ -31,7 +30,7 @@ def worker(
     Start as many as you like. Ctrl-C or SIGTERM lets the steps in hand finish first.
     """
     kernel = load_kernel(target)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    terminal.show_log()
     asyncio.run(_work(kernel, address, namespace, queue, concurrency))
 
 
