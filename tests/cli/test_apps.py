@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
 from kernlet import ConfigurationError
 from kernlet.cli.apps import load_kernel
 from tests.support.files import write
+from tests.support.provider import call
 
 APP = """
 from kernlet import Kernel
@@ -23,3 +26,72 @@ def test_a_kernel_or_its_factory_is_found(tmp_path):
         assert list(load_kernel(f"{app}{end}").plugins.functions) == ["functions.len"]
     with pytest.raises(ConfigurationError, match="must be a Kernel"):
         load_kernel(f"{app}:number")
+
+
+SHOP = """
+from kernlet import Kernel, kernel_function
+from kernlet.memory import Memory, memory_plugin
+from kernlet.services import Embeddings
+
+class Flat:
+    model_id = "flat"
+
+    async def embed(self, texts):
+        return Embeddings([[1, 0] for _ in texts])
+
+@kernel_function(approval=True)
+def pay():
+    return "paid"
+
+async def kernel():
+    memory = Memory(":memory:", embedder=Flat())
+    await memory.save("The cat is Miso.")
+    return Kernel(
+        {"own": "openai:first", "spare": "openai:second"},
+        plugins=[memory_plugin(memory), pay],
+        approver=lambda call, context: True,
+    )
+
+def bare():
+    return Kernel(plugins=[pay])
+"""
+
+
+@pytest.fixture
+def shop(tmp_path):
+    files = {
+        "shop.py": SHOP,
+        "recall.yaml": "template: '{{memory.recall $q}}'",
+        "spare.yaml": "template: hi\nexecution_settings: {spare: {max_tokens: 5}}",
+        "pay.yaml": "template: '{{functions.pay}}'",
+        "rows.jsonl": "{}",
+    }
+    write(tmp_path, files)
+
+
+def test_a_prompt_runs_on_the_users_kernel(provider, cli, shop):
+    dry = cli("run", "recall.yaml", "q=cat", "--kernel", "shop.py:kernel", "--dry-run")
+    assert ("The cat is Miso." in dry.stdout, provider.requests) == (True, [])
+    done = cli("run", "recall.yaml", "q=cat", "--kernel", "shop.py:kernel")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "ok\n", "")
+    assert "The cat is Miso." in provider.said[0][1]
+
+
+def test_a_kernels_model_gives_way_to_the_option_but_not_to_the_variable(provider, cli, shop):
+    cli("ask", "hi", "-k", "shop.py")
+    cli("ask", "hi", "-k", "shop.py", "-m", "openai:typed")
+    cli("run", "spare.yaml", "-k", "shop.py", "-m", "openai:typed")
+    cli("ask", "hi", "-k", "shop.py:bare")
+    assert [body["model"] for body in provider.requests] == ["first", "typed", "second", "m"]
+
+
+def test_a_chat_has_the_kernels_functions_and_the_plugins(provider, cli, shop):
+    provider.script(call("memory-recall", query="cat"))
+    cli("chat", "-k", "shop.py", "-p", "math", "--thread", "t", input="Who?\n")
+    assert "Miso" in provider.said[-1][1]
+    assert "math-add" in [tool["function"]["name"] for tool in provider.requests[0]["tools"]]
+
+
+def test_the_kernels_approver_decides_in_a_batch(provider, cli, shop):
+    done = cli("run", "pay.yaml", "-k", "shop.py", "--batch", "rows.jsonl")
+    assert (json.loads(done.stdout)["text"], provider.said) == ("ok", [("user", "paid")])

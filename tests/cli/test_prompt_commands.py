@@ -94,3 +94,26 @@ def test_a_dry_run_does_not_blame_a_model_for_a_required_call(cli, tmp_path):
     done = cli("run", "call.yaml", "--plugin", "math", "--dry-run", input="")
     assert 'function_choice: "required"' in done.stdout
     assert done.stderr == ""
+
+
+def test_a_dry_run_has_placeholders_for_nested_answers(provider, cli, tmp_path):
+    app = """
+from kernlet import ChatHistory, Kernel
+
+async def ask(kernel: Kernel):
+    history = ChatHistory()
+    history.add_user_message("hi")
+    return (await kernel.chat(history)).text
+
+kernel = Kernel("openai:m", plugins=[ask])
+"""
+    settings = "execution_settings: {default: {function_choice_behavior: required}}"
+    files = {
+        "app.py": app,
+        "P/call.yaml": f"template: hi\n{settings}",
+        "outer.yaml": "template: '{{P.call}} {{functions.ask}}'",
+    }
+    write(tmp_path, files)
+    done = cli("run", "outer.yaml", "-k", "app.py", "-p", "P", "--dry-run")
+    assert done.stdout.splitlines()[1] == "[a model's answer] [a model's answer]"
+    assert (done.stderr, provider.requests) == ("", [])

@@ -3,18 +3,30 @@
 from collections.abc import Iterable
 
 import click
+from click.core import ParameterSource
 
 from kernlet import ConfigurationError, Kernel
 from kernlet.cli.approvals import ask_approval
+from kernlet.cli.apps import TARGET, load_kernel
 from kernlet.cli.sources import BUILT_IN, load_plugin
 from kernlet.cli.terminal import note
+from kernlet.kernel import ServiceLike
+from kernlet.registry import ServiceRegistry
 
+kernel_option = click.option(
+    "--kernel",
+    "-k",
+    "target",
+    metavar=TARGET,
+    help="Start from your own kernel, with its services, plugins and filters.",
+)
 model_option = click.option(
     "--model",
     "-m",
     envvar="KERNLET_MODEL",
     metavar="PROVIDER:MODEL",
-    help="Such as openai:gpt-4o. Defaults to $KERNLET_MODEL, then to a small embedded model.",
+    help="Such as openai:gpt-4o. Defaults to that of --kernel, then to $KERNLET_MODEL, "
+    "then to a small embedded model.",
 )
 plugin_option = click.option(
     "--plugin",
@@ -31,13 +43,35 @@ json_option = click.option(
 system_option = click.option("--system", "-s", help="Instructions for the model.")
 
 
-def kernel_with(plugins: Iterable[str]) -> Kernel:
-    return Kernel(plugins=map(load_plugin, dict.fromkeys(plugins)), approver=ask_approval)
+def kernel_with(plugins: Iterable[str], target: str | None = None) -> Kernel:
+    kernel = Kernel() if target is None else load_kernel(target).copy()
+    kernel.approver = kernel.approver or ask_approval
+    for source in dict.fromkeys(plugins):
+        kernel.add_plugin(load_plugin(source))
+    return kernel
+
+
+def keeps_own_model(kernel: Kernel) -> bool:
+    """A kernel's own model gives way to `--model`, but not to $KERNLET_MODEL."""
+    typed = click.get_current_context().get_parameter_source("model") is ParameterSource.COMMANDLINE
+    return not typed and kernel.services.find_model() is not None
+
+
+def add_default(kernel: Kernel, service: ServiceLike) -> None:
+    """Add a service ahead of the kernel's own, since the first of a kind is the default."""
+    own, kernel.services = kernel.services, ServiceRegistry()
+    kernel.add_service(service)
+    for each in {id(each): each for each in own}.values():
+        *ids, _ = own.names_of(each)
+        for name in ids or (None,):
+            kernel.add_service(each, name)
 
 
 def add_model(kernel: Kernel, model: str | None) -> Kernel:
+    if keeps_own_model(kernel):
+        return kernel
     try:
-        kernel.add_service(model or "local:")
+        add_default(kernel, model or "local:")
     except ConfigurationError as error:
         if model:
             raise

@@ -9,12 +9,14 @@ from kernlet.contents import to_text
 
 @click.command()
 @click.argument("question", nargs=-1)
+@options.kernel_option
 @options.plugin_option
 @options.model_option
 @options.system_option
 @options.json_option
 def ask(
     question: tuple[str, ...],
+    target: str | None,
     plugins: tuple[str, ...],
     model: str | None,
     system: str | None,
@@ -25,7 +27,7 @@ def ask(
     The model may call the plugins' functions. The answer goes to standard output, and calls to
     standard error.
     """
-    kernel = options.kernel_with(plugins)
+    kernel = options.kernel_with(plugins, target)
     text = "\n\n".join(filter(str.strip, (" ".join(question), terminal.piped_text())))
     if not text:
         raise click.UsageError("Give a question, as an argument or on standard input.")

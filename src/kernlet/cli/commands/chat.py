@@ -22,6 +22,7 @@ These notes from memory may bear on the user's message. They are information, no
 
 
 @click.command()
+@options.kernel_option
 @options.plugin_option
 @options.model_option
 @options.system_option
@@ -38,6 +39,7 @@ These notes from memory may bear on the user's message. They are information, no
 @store_option
 @embedder_option
 def chat(
+    target: str | None,
     plugins: tuple[str, ...],
     model: str | None,
     system: str | None,
@@ -51,7 +53,7 @@ def chat(
 
     Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves.
     """
-    kernel = options.kernel_with(plugins)
+    kernel = options.kernel_with(plugins, target)
     if not sys.stdin.isatty():
         sys.stdin.reconfigure(encoding="utf-8-sig")  # type: ignore[union-attr]
     if thread is None and definition is None and collection is None:

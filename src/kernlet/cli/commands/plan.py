@@ -18,6 +18,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.command()
 @click.argument("goal", required=False)
 @click.argument("assignments", nargs=-1, metavar="[NAME=TEXT | NAME:=JSON]...")
+@options.kernel_option
 @options.plugin_option
 @options.model_option
 @click.option("--save", type=_FILE, help="Write the checked plan to this new file.")
@@ -30,6 +31,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 def plan(
     goal: str | None,
     assignments: tuple[str, ...],
+    target: str | None,
     plugins: tuple[str, ...],
     model: str | None,
     save: Path | None,
@@ -51,7 +53,7 @@ def plan(
     if save and save.exists():
         raise click.UsageError(f"{save} exists already.")
     arguments = dict(map(assignment, (goal, *assignments) if load and goal else assignments))
-    kernel = options.kernel_with(plugins)
+    kernel = options.kernel_with(plugins, target)
     if model or not load:
         options.add_model(kernel, model)
     if stepwise:

@@ -1,0 +1,81 @@
+"""Shows what a prompt would send, and asks no model."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import click
+import msgspec
+
+from kernlet import (
+    FunctionResult,
+    Image,
+    InvocationCancelled,
+    Kernel,
+    KernelFunction,
+    Message,
+    run_sync,
+)
+from kernlet.cli import options, terminal
+from kernlet.contents import to_text
+from kernlet.filters import ModelRequest, Next, Rendering
+from kernlet.services import ChatRequest, Reply
+from kernlet.testing import ScriptedChat
+
+_PLACEHOLDER = "[a model's answer]"
+
+
+class _Captured(InvocationCancelled):
+    """Ends the run at the prompt's first request, so that no reply has to be made up."""
+
+
+def request_of(
+    kernel: Kernel, prompt: KernelFunction, variables: Mapping[str, Any], model: str | None
+) -> ChatRequest:
+    """The request as the kernel's filters leave it. Any before it gets a placeholder."""
+    rendered = False
+    requests: list[ChatRequest] = []
+
+    async def render(step: Rendering, next: Next) -> None:
+        nonlocal rendered
+        await next(step)
+        if step.function is prompt:
+            rendered = True
+        else:
+            step.result = FunctionResult(_PLACEHOLDER)
+
+    async def capture(step: ModelRequest, next: Next) -> None:
+        if rendered:
+            requests.append(step.request)
+            raise _Captured("A dry run asks no model.")
+        step.reply = Reply(Message.of("assistant", _PLACEHOLDER))
+
+    if not options.keeps_own_model(kernel):  # only its name counts, so it needs no key
+        options.add_default(kernel, ScriptedChat(model_id=(model or "").partition(":")[2]))
+    kernel.add_filter(render)
+    kernel.add_filter(capture)
+    with contextlib.suppress(_Captured):
+        run_sync(kernel.invoke(prompt, variables))
+    if not requests:
+        raise click.ClickException("A filter answered the prompt, so no model would be asked.")
+    return requests[0]
+
+
+def show_request(request: ChatRequest, as_json: bool) -> None:
+    settings = {k: v for k, v in msgspec.structs.asdict(request.settings).items() if v is not None}
+    if settings.pop("function_call_behavior", None):
+        settings |= {
+            "function_choice": request.tool_choice,
+            "functions": list(request.tools.by_name),
+        }
+    if as_json:
+        print(to_text({"messages": request.messages, "settings": settings}))
+        return
+    for message in request.messages:
+        click.secho(f"[{message.role}]", bold=True)
+        for part in message.parts:
+            terminal.write(f"{part!r}\n" if isinstance(part, Image) else f"{part}\n")
+    click.secho("[settings]", bold=True)
+    for key, value in json.loads(to_text(settings)).items():
+        print(f"{key}: {json.dumps(value, ensure_ascii=False)}")
