@@ -99,3 +99,13 @@ def test_the_embedded_model_calls_real_functions(cli, question, plugin, function
         (made,) = printed["calls"]
         assert made["name"].startswith(function)
         assert made["result"].split()[-1] in printed["text"]
+
+
+def test_windows_gets_a_question_as_it_was_typed(provider, program):
+    script = """
+import os, types, click.core, kernlet.cli
+click.core.os = types.SimpleNamespace(**vars(os) | {"name": "nt"})
+kernlet.cli.main()
+"""
+    program("-c", script, "ask", "What is $SECRET?", SECRET="hidden")
+    assert provider.said == [("user", "What is $SECRET?")]

@@ -48,3 +48,9 @@ def test_a_failed_step_shows_its_cause(cli, tmp_path):
     done = cli("plan", "--load", "find.hbs", "-p", "shop.py", "--yes")
     assert done.returncode == 1
     assert done.stderr.endswith("Step 1, shop.find, failed: ValueError: no such order\n")
+
+
+def test_no_model_is_asked_for_a_plan_that_cannot_be_saved(provider, cli):
+    done = cli("plan", "Add", "-p", "math", "--save", "missing/plan.hbs")
+    assert (done.returncode, provider.requests) == (2, [])
+    assert "no folder missing" in done.stderr

@@ -1,5 +1,6 @@
 """The `kernlet` command."""
 
+import functools
 import importlib
 import logging
 import os
@@ -38,13 +39,15 @@ def kernlet() -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # On Windows, click would put variables' values and files' names into a question or a value.
+    run = functools.partial(kernlet, prog_name="kernlet", windows_expand_args=False)
     if os.environ.get("KERNLET_DEBUG"):
         logging.basicConfig(level=logging.INFO)
-        kernlet(prog_name="kernlet")
+        run()
     logging.getLogger("kernlet").addHandler(logging.NullHandler())  # failures show with their calls
     warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}", "yellow")
     try:
-        kernlet(prog_name="kernlet")
+        run()
     except Exception as error:
         note(f"Error: {explain(error)}", "red", limit=2000)
         sys.exit(1)

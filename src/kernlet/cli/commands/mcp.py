@@ -46,7 +46,7 @@ def _take_standard_streams() -> tuple[TextIO, TextIO]:
     """
     incoming = os.fdopen(os.dup(0), encoding="utf-8", errors="replace", closefd=False)
     outgoing = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="\n", closefd=False)
-    with open(os.devnull) as nothing:
+    with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr

@@ -52,6 +52,8 @@ def plan(
         raise click.UsageError("--stepwise takes only a goal: it makes no plan that can be kept.")
     if save and save.exists():
         raise click.UsageError(f"{save} exists already.")
+    if save and not save.parent.is_dir():
+        raise click.UsageError(f"There is no folder {save.parent} to save the plan in.")
     arguments = dict(map(assignment, (goal, *assignments) if load and goal else assignments))
     kernel = options.kernel_with(plugins, target)
     if model or not load:
@@ -64,7 +66,7 @@ def plan(
     else:
         made = run_sync(HandlebarsPlanner().create_plan(kernel, goal or "", arguments))
     if save:
-        save.write_text(f"{made}\n", "utf-8")
+        save.write_text(f"{made}\n", "utf-8", newline="\n")
     if mermaid:
         return terminal.write(made.to_mermaid(kernel) + "\n")
     _agree(made.template, yes)
