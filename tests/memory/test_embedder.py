@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
+from kernlet import ConfigurationError
 from kernlet.connectors import LocalEmbedding
+from kernlet.memory import Memory
 
 
 @pytest.mark.model
@@ -29,3 +31,10 @@ async def test_the_embedded_model_stops_when_its_caller_is_cancelled(monkeypatch
     leave.set()
     await embedder.embed("Next.")
     assert len(runs) == 2
+
+
+@pytest.mark.parametrize("module", ["onnxruntime", "tokenizers", "huggingface_hub"])
+async def test_the_default_embedder_asks_for_the_memory_extra(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ConfigurationError, match=r"pip install .*\[memory\]"):
+        await Memory(":memory:").save("A note.")

@@ -137,3 +137,9 @@ async def test_a_port_in_use_is_named(site):
 def test_an_allowed_host_that_could_never_match_is_refused(name):
     with pytest.raises(ConfigurationError, match="no scheme and no port"):
         ServerOptions(allowed_hosts=[name])
+
+
+@pytest.mark.parametrize(("name", "value"), [("port", 70_000), ("drain_timeout", float("nan"))])
+def test_an_option_out_of_range_is_named(name, value):
+    with pytest.raises(ConfigurationError, match=name):
+        ServerOptions(**{name: value})

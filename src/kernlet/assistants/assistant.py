@@ -300,7 +300,7 @@ def _last_answer(
     thread: str, history: ChatHistory, decisions: Decisions, output: Any
 ) -> FunctionResult[Any]:
     if not history:
-        raise NotFoundError(f"There is no thread '{thread}'.")
+        raise NotFoundError(f"There is no thread '{thread}' to resume. `send` begins one.")
     if strays := [id for id in decisions if not history.has_call(id)]:
         raise HistoryError(f"The thread '{thread}' has no call with the id {strays[0]!r}.")
     last = history[-1]

@@ -36,26 +36,23 @@ class Turn(msgspec.Struct):
     calls: dict[str, CallState] = {}
 
 
+_HEAD = ChatHistory().to_json().removesuffix("]}")
+
+
 def encode_turn(turn: Turn | None) -> str:
-    try:
-        return msgspec.json.encode(turn).decode()
-    except (TypeError, UnicodeEncodeError) as error:
-        raise HistoryError(f"Instructions and decisions must be valid JSON: {error}") from error
+    return _encoded(turn, "The instructions or a decision")
 
 
 def encode_messages(messages: Iterable[Message]) -> list[str]:
     """Each is a saved history of one message, and so carries its own format's version."""
-    return [f"{_HEAD}{_encoded(message)}]}}" for message in messages]
+    return [f"{_HEAD}{_encoded(message, 'The message')}]}}" for message in messages]
 
 
-_HEAD = ChatHistory().to_json().removesuffix("]}")
-
-
-def _encoded(message: Message) -> str:
+def _encoded(value: Turn | Message | None, what: str) -> str:
     try:
-        return msgspec.json.encode(message).decode()
+        return msgspec.json.encode(value).decode()
     except (TypeError, UnicodeEncodeError) as error:
-        raise HistoryError(f"The message cannot be written as JSON: {error}") from error
+        raise HistoryError(f"{what} cannot be written as JSON: {error}") from error
 
 
 class _Entry(msgspec.Struct):

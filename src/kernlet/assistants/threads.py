@@ -14,9 +14,9 @@ from datetime import UTC, datetime
 
 from kernlet import ChatHistory, ConfigurationError, FunctionCall, Message, NotFoundError
 from kernlet.assistants.stored import SCHEMA, Turn, encode_messages, encode_turn, load
-from kernlet.storage import DEFAULT_STORE, Database, Location, StorageError, open_database
+from kernlet.storage import DEFAULT_STORE, Location, StorageError, open_database
 from kernlet.storage.columns import stored_name, unescape
-from kernlet.storage.database import Each, Steps
+from kernlet.storage.database import Database, Each, Steps
 
 DEFAULT_WAIT = 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
@@ -119,7 +119,10 @@ class Writer:
     def _check(self) -> Steps[None]:
         mine = "SELECT 1 FROM kernlet_threads WHERE name = $1 AND writer = $2"
         if not (yield mine, self._key, self.token):
-            raise ThreadLost(f"Another writer has taken over the thread '{self.name}'.")
+            raise ThreadLost(
+                f"Another writer has taken over the thread '{self.name}'. "
+                "Read the thread to see what was stored."
+            )
 
     async def delete(self) -> None:
         def steps() -> Steps[None]:
@@ -168,7 +171,9 @@ class Threads:
     async def read(self, name: str) -> Thread:
         """`get`, for a thread that must exist."""
         if (thread := await self.get(name)) is None:
-            raise NotFoundError(f"There is no thread '{name}' in {self._database.label}.")
+            raise NotFoundError(
+                f"There is no thread '{name}' in {self._database.label}. `send` begins one."
+            )
         return thread
 
     async def delete(self, name: str) -> bool:
@@ -182,7 +187,10 @@ class Threads:
         """Hold a thread. The lock ends with the block, or with the process."""
         writer, loop = Writer(self._database, name), asyncio.get_running_loop()
         deadline, pause = loop.time() + self._wait, _FIRST_PAUSE
-        busy = f"Another writer still has the thread '{name}' after {self._wait:g} s."
+        busy = (
+            f"Another writer still has the thread '{name}' after {self._wait:g} s. "
+            "Try again later, or give a longer `wait=`."
+        )
         # The store's lock would do, but this one serves a loop's writers in their order.
         queue = self._queues.setdefault((loop, name), asyncio.Lock())
         try:

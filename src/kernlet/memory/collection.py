@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import importlib.util
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernlet import ArgumentError, Kernel, ServiceError
+from kernlet.errors import import_extra
 from kernlet.memory import keywords
 from kernlet.memory.files import chunks_of, source_of
 from kernlet.memory.indexes import Vectors
@@ -56,7 +58,7 @@ class Memory:
         embedder: EmbeddingService | Kernel | str | None = None,
     ) -> None:
         if not isinstance(embedder, Kernel):
-            embedder = Kernel("local-embedding:" if embedder is None else embedder)
+            embedder = Kernel(_default_embedder() if embedder is None else embedder)
         self.embedder: EmbeddingService = embedder.get_service(EmbeddingService)
         self.collection = collection
         self._database = open_database(store)
@@ -206,6 +208,14 @@ class Memory:
 
     def __repr__(self) -> str:
         return f"Memory({self._database.label!r}, {self.collection!r})"
+
+
+def _default_embedder() -> str:
+    """Left to itself it would ask for the `embeddings` extra, which is only a part of `memory`."""
+    for module in ("onnxruntime", "tokenizers", "huggingface_hub"):
+        if importlib.util.find_spec(module) is None:  # they are slow to load, and may not be needed
+            import_extra(module, "memory")
+    return "local-embedding:"
 
 
 def _row(record: Record | str) -> Row:

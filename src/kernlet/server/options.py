@@ -10,14 +10,16 @@ from kernlet import ConfigurationError
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions:
-    """Attributes:
-    port: 0 takes any free one.
-    token: What a client must send as its bearer token.
-    allowed_hosts: Names by which clients may reach it, besides `host` and `localhost`.
-    max_body: Bytes of a request's body.
-    max_runs: Runs at once. One more is refused.
-    run_timeout: Seconds that a run may take.
-    drain_timeout: Seconds that runs are given to finish at shutdown.
+    """A server's settings, which are checked when they are made.
+
+    Attributes:
+        port: 0 takes any free one.
+        token: What a client must send as its bearer token.
+        allowed_hosts: Names by which clients may reach it, besides `host` and `localhost`.
+        max_body: Bytes of a request's body.
+        max_runs: Runs at once. One more is refused.
+        run_timeout: Seconds that a run may take.
+        drain_timeout: Seconds that runs are given to finish at shutdown.
     """
 
     host: str = "127.0.0.1"
@@ -34,6 +36,8 @@ class ServerOptions:
             raise ConfigurationError("A token is printable ASCII with no spaces, and not empty.")
         if not self.host:
             raise ConfigurationError("The host is empty. For every interface, give 0.0.0.0.")
+        if not (isinstance(self.port, int) and 0 <= self.port <= 65535):
+            raise ConfigurationError(f"port is a number from 0 to 65535, not {self.port!r}.")
         if isinstance(self.allowed_hosts, str):
             raise ConfigurationError("allowed_hosts is a list of names, not one string.")
         for name in self.allowed_hosts:
@@ -42,3 +46,5 @@ class ServerOptions:
         for name in ("max_body", "max_runs", "run_timeout"):
             if not getattr(self, name) > 0:
                 raise ConfigurationError(f"{name} must be more than 0.")
+        if not self.drain_timeout >= 0:
+            raise ConfigurationError("drain_timeout must be 0 or more.")

@@ -6,7 +6,7 @@ import re
 from kernlet.errors import ConfigurationError, import_extra
 from kernlet.storage.database import Database, StorageError
 
-__all__ = ["DEFAULT_STORE", "Database", "Location", "StorageError", "open_database"]
+__all__ = ["StorageError"]
 
 DEFAULT_STORE = "kernlet.db"
 
