@@ -7,6 +7,7 @@ from temporalio.exceptions import ApplicationError
 from kernlet import (
     ApprovalRefused,
     ArgumentError,
+    BudgetExceeded,
     ConfigurationError,
     FunctionError,
     InvocationCancelled,
@@ -186,3 +187,23 @@ async def test_mistakes_in_ids_and_namespaces_are_named(temporal, runs, queue):
         await runs.chat("x" * 2000, asking())
     with pytest.raises(ConfigurationError, match="nope"):
         await DurableClient.connect(temporal, namespace="nope")
+
+
+async def test_when_time_is_up_only_a_call_that_began_is_in_doubt(provider, runs, serve, queue):
+    async def slow():
+        await asyncio.sleep(60)
+
+    kernel = provider.script(calls(("p-pay", {}), ("p-slow", {}), ("p-pay_slowly", {}))).kernel(
+        KernelFunction.from_method(pin, name="pay", approval=True),
+        slow,
+        KernelFunction.from_method(slow, name="pay_slowly", approval=True),
+    )
+    await serve(kernel)
+    run = await runs.chat(queue, asking(), AUTO | {"budget": {"seconds": 8}})
+    (approved,) = [each for each in await waiting(run, 2) if each.name == "p.pay_slowly"]
+    await run.decide(approved.id, True)
+    with pytest.raises(BudgetExceeded) as caught:
+        await run.result()
+    unanswered, *begun = outputs(caught.value.history)
+    assert "It did not run" in unanswered
+    assert ["outcome unknown" in text for text in begun] == [True, True]

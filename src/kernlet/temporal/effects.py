@@ -5,7 +5,9 @@ A prompt or a plan is made of several effects, so it runs here in the workflow, 
 
 import asyncio
 import dataclasses
+import functools
 import itertools
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -111,12 +113,11 @@ class DurableEffects(Effects):
         self, step: ModelCall, runner: CallRunner, function: KernelFunction | None
     ) -> CallResult:
         call, watched = step.call, self._kernel.filters.has(ModelCall)
-        if runner.on_begin:
-            runner.on_begin(call)
         try:
             done = await self._run_function(
                 "call",
                 function,
+                runner.on_begin and functools.partial(runner.on_begin, call),
                 call=call,
                 may_pause=runner.may_pause,
                 round=step.round,
@@ -157,23 +158,41 @@ class DurableEffects(Effects):
         return result
 
     async def _run_function(
-        self, kind: str, function: KernelFunction | None, **fields: Any
+        self,
+        kind: str,
+        function: KernelFunction | None,
+        on_begun: Callable[[], None] | None = None,
+        **fields: Any,
     ) -> Done:
-        """Run it, and once more with a decision if it turns out to need one."""
+        """Run it, and once more with a decision if it turns out to need one.
+
+        Only a worker knows whether the function began. So `on_begun` is told afterwards, however
+        an attempt ended, unless the worker said that the call waits for approval.
+        """
         name = function.qualified_name if function else None
         if function and self._kernel.plugins.functions.get(function.qualified_name) is not function:
             raise ConfigurationError(
                 f"A worker can run {name} only if it is in one of the kernel's plugins."
             )
         retried = function is None or function.idempotent
-        done = await self._perform(kind, name or "", retried, function=name, **fields)
+
+        async def attempt(verdict: Verdict | None) -> Done:
+            done = None
+            try:
+                done = await self._perform(
+                    kind, name or "", retried, function=name, verdict=verdict, **fields
+                )
+                return done
+            finally:
+                if on_begun and not (done and done.waiting):
+                    on_begun()
+
+        done = await attempt(None)
         if done.waiting:
             decision = await self._ask_a_client(done.waiting)
             if kind == "invoke" and not decision.approved:
                 raise decision.refusal(name or "")
-            done = await self._perform(
-                kind, name or "", retried, function=name, verdict=Verdict.of(decision), **fields
-            )
+            done = await attempt(Verdict.of(decision))
         return done
 
     async def approve(self, call: FunctionCall, context: Any = None) -> Decision:

@@ -14,6 +14,7 @@ from kernlet import (
     CallResult,
     ChatHistory,
     Chunk,
+    ConfigurationError,
     Decision,
     FunctionCall,
     FunctionResult,
@@ -49,10 +50,13 @@ class Plan(_Data):
     allow_loops: bool = True
 
 
-class Job(_Data, kw_only=True):
+class _Versioned(_Data, kw_only=True):
+    version: int
+
+
+class Job(_Versioned, kw_only=True):
     """The workflow's input. `output` is the JSON Schema of `output_class`, if that has a name."""
 
-    version: int
     kind: Literal["chat", "invoke", "run", "plan"]
     messages: list[Message] = []
     functions: tuple[str, ...] = ()
@@ -226,3 +230,13 @@ def dump(data: Any, what: str = "") -> RawValue:
 
 def load(raw: RawValue, kind: type[T]) -> T:
     return msgspec.json.decode(raw.payload.data, type=kind)
+
+
+def load_job(raw: RawValue) -> Job:
+    """The version is read first, since a job of another may have any shape."""
+    if (version := load(raw, _Versioned).version) != FORMAT_VERSION:
+        raise ConfigurationError(
+            f"The run has format version {version}, and this worker reads version "
+            f"{FORMAT_VERSION}. Upgrade Kernlet on the workers."
+        )
+    return load(raw, Job)

@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from kernlet import ChatHistory, ConfigurationError, FunctionResult, Kernel, KernelError
+from kernlet import ArgumentError, ChatHistory, FunctionResult, Kernel, KernelError
 from kernlet.calling.loop import Conversation
 from kernlet.connectors.http import encode
 from kernlet.filters import Invocation
@@ -18,7 +18,6 @@ from kernlet.runtime import telemetry
 from kernlet.temporal.effects import DurableEffects
 from kernlet.temporal.errors import Fault, LimitReached
 from kernlet.temporal.payloads import (
-    FORMAT_VERSION,
     MAX_PAYLOAD_BYTES,
     WORKFLOW,
     Ended,
@@ -29,6 +28,7 @@ from kernlet.temporal.payloads import (
     Verdict,
     dump,
     load,
+    load_job,
 )
 from kernlet.temporal.settings import unpack_settings
 from kernlet.temporal.values import loaded_class, unpack
@@ -50,7 +50,7 @@ class RunWorkflow:
     async def run(self, raw: RawValue) -> RawValue:
         telemetry.muted.set(True)  # a replay would record everything again
         try:
-            result = await self._work(load(raw, Job))
+            result = await self._work(load_job(raw))
             return _fitted(Outcome.of(result))
         except Exception as error:
             raise _failure(error) from None
@@ -58,10 +58,6 @@ class RunWorkflow:
             self._ended = True
 
     async def _work(self, job: Job) -> FunctionResult[Any]:
-        if job.version != FORMAT_VERSION:
-            raise ConfigurationError(
-                f"The run has format version {job.version}. Upgrade the workers."
-            )
         kernel, arguments = self._kernel, unpack(job.arguments)
         settings, context = unpack_settings(job.settings), job.context.read()
         options: dict[str, Any] = {"settings": settings, "context": context}
@@ -116,7 +112,7 @@ class RunWorkflow:
         verdict = load(raw, Verdict)
         call, decision = self._effects.waiting.get(verdict.id), verdict.decision()
         if call is None or verdict.id in self._effects.verdicts:
-            raise ValueError(f"No call with the id {verdict.id!r} is waiting for a decision.")
+            raise ArgumentError(f"No call with the id {verdict.id!r} is waiting for a decision.")
         if decision.arguments:
             signature = self._kernel.plugins.function(call.name).signature
             signature.bind(decision.edit(call.arguments, signature, call.name), call.name)
