@@ -22,6 +22,7 @@ def problems(folder, format, template):
             "handlebars",
             '{{#if user}}<message role="user">{{else}}<message role="system">{{/if}}</message>',
         ),
+        ("semantic-kernel", '<message role="user" name="a>b"/>'),
         ("semantic-kernel", '{{today}} <message role="{{$user}}"/> <message>'),
     ],
 )

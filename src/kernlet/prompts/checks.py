@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernlet.contents.messages import ROLES
-from kernlet.errors import DocumentError, nearest, suggest
+from kernlet.errors import DocumentError, TemplateError, nearest, suggest
 from kernlet.prompts.files import read_prompt
 from kernlet.prompts.function import PromptFunction
+from kernlet.templates.markup import CLOSING, OPENING, role_named
 
 _Findings = Iterator[tuple[int, str]]
 """Offsets in the template, each with its problem."""
@@ -17,8 +17,6 @@ _COMMENTS = {
     "jinja2": r"\{#.*?#\}",
     "liquid": r"\{%-?\s*(?:comment\b.*?endcomment\s*-?|#.*?)%\}",
 }
-_OPENING = re.compile(r"<message\s(?=[^<>]*\brole\s*=)[^<>]*+(?<!/)>", re.I)
-_CLOSING = re.compile(r"</message\s*>", re.I)
 _LITERAL_ROLE = re.compile(
     r"""(?:<|\{\{~?#)message\s(?:[^<>{}]*?\s)?role\s*=\s*["']([\w -]*)["']""", re.I
 )
@@ -61,10 +59,12 @@ def _markup(text: str, format: str) -> _Findings:
     if format in _COMMENTS:
         text = re.sub(_COMMENTS[format], lambda comment: " " * len(comment[0]), text, flags=re.S)
     for tag in _LITERAL_ROLE.finditer(text):
-        if tag[1].lower() not in ROLES:
-            yield tag.start(1), f"'{tag[1]}' is not a message's role.{suggest(tag[1], ROLES)}"
-    closed = max((tag.end() for tag in _CLOSING.finditer(text)), default=0)
-    if unclosed := _OPENING.search(text, closed):
+        try:
+            role_named(tag[1])
+        except TemplateError as error:
+            yield tag.start(1), error.problem
+    closed = max((tag.end() for tag in CLOSING.finditer(text)), default=0)
+    if unclosed := next((t for t in OPENING.finditer(text, closed) if t[0][-2] != "/"), None):
         yield unclosed.start(), "This message has no </message>."
     if format == "liquid" and not closed:
         for line in _VALUE_AS_ROLE_LINE.finditer(text):

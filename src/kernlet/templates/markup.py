@@ -16,16 +16,23 @@ from kernlet.templates.segments import Authored
 
 SPACE = " \t\r\n"
 _HOLE = "\0"
-_OPEN = re.compile(r"<message\s(?=[^<>]*(?<=\s)role\s*=)[^<>]*>", re.I | re.A)
+# A quoted value may hold `>`. Nothing in a tag may hold `<`, which keeps each search linear.
+# A tag with an unclosed quote is read to its first `>`, so that it is reported and not text.
+_IN_TAG = r"""(?>=\s*+(?:"[^"<]*+"|'[^'<]*+')|[^<>])"""
+_TAG_END = rf"(?:{_IN_TAG}*+|[^<>]*+)>"
+_HAS_ROLE = rf"(?=(?:[^<>]*?|{_IN_TAG}*?)(?<=\s)role\s*=)"
+OPENING = re.compile(rf"<message\s{_HAS_ROLE}{_TAG_END}", re.I | re.A)
+CLOSING = re.compile(r"</message\s*+>", re.I | re.A)
+_CDATA = re.compile(r"<!\[CDATA\[", re.I | re.A)
 _ATTRIBUTE = re.compile(
     r"""(?<=\s)([^\s=]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s>/]*+))""", re.A
 )
 _WRAPPER = re.compile(r"</?chat_history\s*+/?>", re.I | re.A)
-_BOUNDARY = re.compile(r"<!\[CDATA\[|</message\s*+>|<message(?:\s[^<>]*+)?>", re.I | re.A)
+_BOUNDARY = re.compile(rf"<!\[CDATA\[|</message\s*+>|<message(?=[\s>]){_TAG_END}", re.I | re.A)
 # An <image> that does not start with an address is the author speaking of the tag.
 _CHILD = re.compile(
-    r"<(?:(?P<cdata>!\[CDATA\[)|(?P<text>text(?:\s[^<>]*+)?>)|(?P<end>/text\s*+>)"
-    r"|(?P<image>image(?:\s[^<>]*+)?>)(?=\s*+(?:\0|https?:|data:)))",
+    rf"<(?:(?P<cdata>!\[CDATA\[)|(?P<text>text(?=[\s>]){_TAG_END})|(?P<end>/text\s*+>)"
+    rf"|(?P<image>image(?=[\s>])(?>{_TAG_END}))(?=\s*+(?:\0|https?:|data:)))",
     re.I | re.A,
 )
 _CLOSERS = {"cdata": re.compile(r"\]\]>"), "image": re.compile(r"</image\s*+>", re.I | re.A)}
@@ -71,7 +78,7 @@ def read_sections(shape: Sequence[object]) -> list[Section]:
 
 
 def has_messages(shape: Sequence[object]) -> bool:
-    return bool(_OPEN.search("".join([s if type(s) is Authored else _HOLE for s in shape])))
+    return bool(OPENING.search("".join([s if type(s) is Authored else _HOLE for s in shape])))
 
 
 def role_named(name: str) -> Role:
@@ -89,7 +96,7 @@ class _Reader:
 
     def read(self) -> Iterator[Section]:
         skeleton, position, scanned = self._skeleton, 0, 0
-        while tag := _OPEN.search(skeleton, scanned):
+        while tag := OPENING.search(skeleton, scanned):
             yield from self._outside(skeleton[position : tag.start()])
             role = self._role(tag[0])
             end, position, scanned = (tag.end(),) * 3 if tag[0].endswith("/>") else self._end(tag)
@@ -125,12 +132,16 @@ class _Reader:
         while depth >= 0 and (tag := _BOUNDARY.search(self._skeleton, position)):
             if tag[0][1] == "/":
                 last, depth = tag, depth - 1
-            elif _OPEN.match(tag[0]):
+            elif OPENING.match(tag[0]):
                 break
             elif tag[0][1] != "!":
                 depth += 1
             elif self._has_cdata_end:
                 if (closing := self._skeleton.find("]]>", tag.end())) >= 0:
+                    inner = CLOSING.search(self._skeleton, tag.end(), closing)
+                    if inner and _CDATA.search(self._skeleton, inner.end(), closing):
+                        problem = "A <![CDATA[ in this message needs a ]]> before the </message>."
+                        raise MarkupError(problem, opening[0])
                     position = closing
                     continue
                 self._has_cdata_end = False
