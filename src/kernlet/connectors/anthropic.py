@@ -13,12 +13,10 @@ from kernlet.connectors.base import Connection, HttpService, Vendor, raw, tools_
 from kernlet.connectors.names import wire_id, wire_key, wire_name
 from kernlet.connectors.translation import THINKING_TOKENS, nearest_effort, translate, with_extra
 from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
-from kernlet.contents.schemas import subschemas
+from kernlet.contents.schemas import Json, subschemas
 from kernlet.errors import ServiceError
 from kernlet.services import ChatRequest, Reply, Tool
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
-
-Json = dict[str, Any]
 
 ANTHROPIC = Vendor(
     "anthropic",
@@ -40,18 +38,7 @@ _SETTINGS = {
     "stop": "stop_sequences",
     "user": "metadata",
 }
-_FORMATS = (
-    "date-time",
-    "time",
-    "date",
-    "duration",
-    "email",
-    "hostname",
-    "uri",
-    "ipv4",
-    "ipv6",
-    "uuid",
-)
+_FORMATS = (*schemas.FORMATS, "uri")
 _MAX_OPTIONAL, _MAX_UNIONS = 24, 16
 
 

@@ -12,9 +12,8 @@ from kernlet.connectors.endings import counted, finish_reason
 from kernlet.connectors.failures import CutShort, Failure
 from kernlet.connectors.names import wire_key
 from kernlet.contents import Chunk, FunctionCall, Message, Part
+from kernlet.contents.schemas import Json
 from kernlet.services import Reply, Toolset
-
-Json = dict[str, Any]
 
 
 class _Delta(msgspec.Struct, gc=False):

@@ -16,9 +16,8 @@ from kernlet.connectors.http import WholeDecoder
 from kernlet.connectors.presets import OLLAMA, OPENAI
 from kernlet.connectors.texts import batches, checked_texts
 from kernlet.contents import Usage
+from kernlet.contents.schemas import Json
 from kernlet.services import Embeddings
-
-Json = dict[str, Any]
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.
 MAX_BATCH_BYTES = 300_000

@@ -19,10 +19,9 @@ from kernlet.connectors.translation import (
     with_extra,
 )
 from kernlet.contents import Emit, FunctionCall, Image, Message, Native
+from kernlet.contents.schemas import Json
 from kernlet.services import ChatRequest, Reply, Tool
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
-
-Json = dict[str, Any]
 
 MAX_TOOLS = 512
 

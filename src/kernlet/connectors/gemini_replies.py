@@ -8,9 +8,8 @@ from kernlet.connectors.drafts import CallDraft, MessageDraft
 from kernlet.connectors.endings import finish_reason
 from kernlet.connectors.failures import CutShort, Failure
 from kernlet.contents import Chunk, FinishReason, Image, Message, Usage
+from kernlet.contents.schemas import Json
 from kernlet.services import Reply, Toolset
-
-Json = dict[str, Any]
 
 CALL_SIGNATURE = "signs_next_call"
 TEXT_SIGNATURE = "signs_last_part"

@@ -9,9 +9,8 @@ from kernlet.connectors.base import Connection, HttpService, whole_number
 from kernlet.connectors.http import WholeDecoder
 from kernlet.connectors.presets import OPENAI
 from kernlet.contents import Image
+from kernlet.contents.schemas import Json
 from kernlet.errors import ArgumentError
-
-Json = dict[str, Any]
 
 _MOST_PER_REQUEST = 10
 

@@ -22,11 +22,10 @@ from kernlet.connectors.openai_models import MAX_TOOLS, openai_model, schema_for
 from kernlet.connectors.presets import ANY_SERVER, OPENAI, PRESETS, Dialect, dialect_at
 from kernlet.connectors.translation import check_cache, translate, with_extra
 from kernlet.contents import Emit, FunctionCall, Image, Message, Native
+from kernlet.contents.schemas import Json
 from kernlet.errors import ConfigurationError, suggest
 from kernlet.services import ChatRequest, Reply, Tool
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
-
-Json = dict[str, Any]
 
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
 

@@ -10,9 +10,8 @@ from kernlet.connectors.failures import CutShort, Failure
 from kernlet.connectors.openai_chat_calls import CallEntry, CallReader
 from kernlet.connectors.think_tags import ThinkTags
 from kernlet.contents import Chunk, FinishReason, Message
+from kernlet.contents.schemas import Json
 from kernlet.services import NO_TOOLS, Reply, Toolset
-
-Json = dict[str, Any]
 
 
 class _Content(msgspec.Struct, gc=False):

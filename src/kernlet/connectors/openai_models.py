@@ -6,17 +6,15 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.base import Reporter
-from kernlet.connectors.schemas import closed
+from kernlet.connectors.schemas import FORMATS, closed
 from kernlet.connectors.translation import nearest_effort
+from kernlet.contents.schemas import Json
 from kernlet.settings import PromptExecutionSettings
-
-Json = dict[str, Any]
 
 MAX_TOOLS = 128
 
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "logit_bias")
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems")
-_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
 class OpenAIModel(msgspec.Struct, frozen=True):
@@ -71,4 +69,4 @@ def schema_format(schema: Json) -> Json:
 def _strict_takes(keyword: str, value: Any) -> bool:
     if keyword == "pattern":
         return not re.search(r"\(\?<?[=!]", value)  # no lookaround
-    return keyword in _LIMITS or (keyword == "format" and value in _FORMATS)
+    return keyword in _LIMITS or (keyword == "format" and value in FORMATS)

@@ -12,10 +12,9 @@ from kernlet.connectors.openai_responses_replies import ResponsesDecoder
 from kernlet.connectors.presets import OPENAI
 from kernlet.connectors.translation import check_cache, translate, with_extra
 from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
+from kernlet.contents.schemas import Json
 from kernlet.services import ChatRequest, Reply, Tool
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
-
-Json = dict[str, Any]
 
 _CALL_ID = ".{1,64}"
 _LEAST_TOKENS = 16

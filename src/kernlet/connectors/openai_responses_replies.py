@@ -9,9 +9,8 @@ from kernlet.connectors.drafts import CallDraft, MessageDraft
 from kernlet.connectors.endings import counted
 from kernlet.connectors.failures import CutShort, Failure
 from kernlet.contents import Chunk, FinishReason
+from kernlet.contents.schemas import Json
 from kernlet.services import Reply, Toolset
-
-Json = dict[str, Any]
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _REASONING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from kernlet.contents import to_text
-from kernlet.contents.schemas import Json, subschemas, transform
+from kernlet.contents.schemas import DEFINITIONS, Json, subschemas, transform
 
 Takes = Callable[[str, Any], bool]
 """Whether a provider accepts a keyword with this value."""
 
+FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+"""The formats of strings that both OpenAI and Anthropic can enforce."""
+
 _SHAPE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "$ref"}
-_ALWAYS_TAKEN = _SHAPE | {"$defs", "definitions", "description", "enum"}
+_ALWAYS_TAKEN = _SHAPE | {*DEFINITIONS, "description", "enum"}
 _SAYS_NOTHING = {"$schema", "$comment", "title", "discriminator"}
 _TYPED = {"type", "anyOf", "oneOf", "$ref", "enum", "const"}
 _NEVER_CLOSED = {"allOf", "prefixItems", "patternProperties", "not", "if", "dependentSchemas"}
@@ -65,9 +68,25 @@ def closed(schema: Json, takes: Takes, *, all_required: bool) -> Json | None:
     return restrict(transform(schema, close), takes)
 
 
+def as_definitions(schema: Json, name: str) -> Json:
+    """Entries for a larger schema's `$defs`: this schema as `name`, and its own definitions."""
+
+    def repoint(node: Json) -> Json:
+        target = node.get("$ref")
+        if not isinstance(target, str) or not target.startswith("#"):
+            return node
+        head, _, rest = target[2:].partition("/")
+        tail = f"_{rest}" if head in DEFINITIONS else target[1:]
+        return node | {"$ref": f"#/$defs/{name}{tail}"}
+
+    root = transform(schema, repoint)
+    own = {f"{name}_{key}": inner for at in DEFINITIONS for key, inner in root.pop(at, {}).items()}
+    return {name: root} | own
+
+
 def is_recursive(schema: Json) -> bool:
     waiting = {"#": _references({**schema, "$defs": {}, "definitions": {}})}
-    for key in ("$defs", "definitions"):
+    for key in DEFINITIONS:
         waiting |= {f"#/{key}/{n}": _references(body) for n, body in schema.get(key, {}).items()}
     while leaves := [name for name, uses in waiting.items() if uses.isdisjoint(waiting)]:
         for name in leaves:

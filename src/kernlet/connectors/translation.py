@@ -6,9 +6,8 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.base import Reporter
+from kernlet.contents.schemas import Json
 from kernlet.settings import PromptExecutionSettings
-
-Json = dict[str, Any]
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")
 THINKING_TOKENS = dict(zip(EFFORTS, (0, 1024, 2048, 8192, 16384, 24576), strict=True))

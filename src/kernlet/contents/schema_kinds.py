@@ -2,7 +2,7 @@
 
 from typing import Any
 
-Json = dict[str, Any]
+from kernlet.contents.schemas import Json
 
 KINDS: dict[type, str] = {
     str: "string",

@@ -6,18 +6,12 @@ from typing import Any
 
 Json = dict[str, Any]
 
-_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_SINGLE = (
-    "items",
-    "additionalProperties",
-    "propertyNames",
-    "contains",
-    "not",
-    "if",
-    "then",
-    "else",
-)
+DEFINITIONS = ("$defs", "definitions")
+UNIONS = ("anyOf", "oneOf")
+# The keywords whose value is one schema, a list of them, or a mapping of names to them.
+SINGLE = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
+_LISTS = (*UNIONS, "allOf", "prefixItems")
+_MAPS = ("properties", "patternProperties", "dependentSchemas", *DEFINITIONS)
 _DEFS = "#/$defs/"
 
 
@@ -34,7 +28,7 @@ def transform(schema: Any, change: Callable[[Json], Json]) -> Any:
             copy[key] = {name: transform(sub, change) for name, sub in value.items()}
         elif key in _LISTS and isinstance(value, list):
             copy[key] = [transform(sub, change) for sub in value]
-        elif key in _SINGLE:
+        elif key in SINGLE:
             copy[key] = transform(value, change)
     return change(copy)
 

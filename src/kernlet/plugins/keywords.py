@@ -12,18 +12,17 @@ from typing import Any
 import msgspec
 
 from kernlet.contents import to_text
+from kernlet.contents.schema_kinds import KINDS
+from kernlet.contents.schemas import Json
 from kernlet.errors import report
 
-Json = dict[str, Any]
-
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _NUMERIC = (*_BOUNDS, *_COUNTS)
 _KEPT: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(_NUMERIC, (int, float)),
     **dict.fromkeys(("description", "format", "pattern"), (str,)),
-    **dict.fromkeys(("const", "default"), (str, int, float, bool, list, dict, type(None))),
+    **dict.fromkeys(("const", "default"), tuple(KINDS)),
     "uniqueItems": (bool,),
     "enum": (list,),
 }
@@ -94,7 +93,7 @@ def _kinds(stated: Any) -> list[str]:
         return []
     listed = stated if isinstance(stated, list) else [stated]
     kinds = list(dict.fromkeys(to_text(kind).strip().lower() for kind in listed))
-    unknown = [kind for kind in kinds if kind not in _TYPES]
+    unknown = [kind for kind in kinds if kind not in KINDS.values()]
     if unknown and unknown[0] not in ("any", "file"):
         report(f"A schema has the unknown type '{unknown[0]}', so any value is accepted there.")
     return [] if unknown else kinds

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote, urljoin
 
+from kernlet.contents.schemas import Json
 from kernlet.errors import DocumentError
-
-Json = dict[str, Any]
 
 MAX_HOPS = 100
 

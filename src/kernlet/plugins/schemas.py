@@ -11,28 +11,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from kernlet.contents.schemas import SINGLE, UNIONS, Json
 from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.functions import Parameter
 from kernlet.plugins.keywords import compiles, own_keywords, with_null
 from kernlet.plugins.references import References, reference_of
 from kernlet.plugins.validation import ForeignType
 
-Json = dict[str, Any]
-
-_UNIONS = ("anyOf", "oneOf")
-_SINGLE = (
-    "items",
-    "additionalProperties",
-    "propertyNames",
-    "contains",
-    "not",
-    "if",
-    "then",
-    "else",
-)
-_NESTING = frozenset({"$ref", "properties", "patternProperties", "allOf", *_UNIONS, *_SINGLE})
+_NESTING = frozenset({"$ref", "properties", "patternProperties", "allOf", *UNIONS, *SINGLE})
 # What can be said of an object only as a whole, and so not of separate arguments.
-_OF_THE_WHOLE = (*_UNIONS, "additionalProperties", "patternProperties", "not", "if")
+_OF_THE_WHOLE = (*UNIONS, "additionalProperties", "patternProperties", "not", "if")
 _SHORT_ENUM = 20
 
 
@@ -101,14 +89,14 @@ class Schemas:
             while self._waiting:  # not recursion, as a chain of references may be of any length
                 definition, as_base = self._waiting.pop()
                 body = definition.raw
-                body = {k: v for k, v in body.items() if k not in _UNIONS} if as_base else body
+                body = {k: v for k, v in body.items() if k not in UNIONS} if as_base else body
                 definition.schema = self._convert(body, definition)
             self._roots[id(raw)] = raw, LinkedType(root)
         return self._roots[id(raw)][1]
 
     def fields(self, raw: Any) -> Fields:
         """Those of all the members of an `allOf`, and, as optional ones, those of a union's."""
-        parts = list(self._parts(raw, ("allOf",), set()))
+        parts = list(self._parts(raw, ("allOf",)))
         found: dict[str, list[Any]] = {}
         for part in parts:
             for name, sub in _mapping(part, "properties").items():
@@ -117,7 +105,7 @@ class Schemas:
             n: subs[0] if len(subs) == 1 else {"allOf": subs} for n, subs in found.items()
         }
         options: dict[str, list[Any]] = {}
-        for part in self._parts(raw, ("allOf", *_UNIONS), set()):
+        for part in self._parts(raw, ("allOf", *UNIONS)):
             for name in _mapping(part, "properties").keys() - found.keys():
                 options.setdefault(name, []).append(part["properties"][name])
         properties |= {name: {"anyOf": options[name]} for name in sorted(options)}
@@ -142,13 +130,13 @@ class Schemas:
             return raw
         kept = {n: sub for n, sub in _mapping(raw, "properties").items() if n not in names}
         copy = raw | {"properties": kept, "required": [n for n in _required(raw) if n not in names]}
-        for key in raw.keys() & {"allOf", *_UNIONS}:
+        for key in raw.keys() & {"allOf", *UNIONS}:
             copy[key] = [self.without(member, names, seen) for member in _members(raw, key)]
         return copy
 
-    def _parts(self, raw: Any, through: tuple[str, ...], seen: set[int]) -> Iterator[Json]:
+    def _parts(self, raw: Any, through: tuple[str, ...]) -> Iterator[Json]:
         """A schema, and all that it takes in by reference or through the given keywords."""
-        waiting = [raw]
+        waiting, seen = [raw], set[int]()
         while waiting:
             if isinstance(part := waiting.pop(), dict) and id(part) not in seen:
                 seen.add(id(part))
@@ -170,14 +158,14 @@ class Schemas:
         if not isinstance(raw, dict):
             return {"not": {}} if raw is False else {}
         schema = own_keywords(raw)
-        parts = list(self._parts(raw, ("allOf",), set())) if "allOf" in raw else [raw]
+        parts = list(self._parts(raw, ("allOf",))) if "allOf" in raw else [raw]
         omitted = self._omitted(parts) | (inherited or set())
         if properties := _mapping(raw, "properties"):
             kept = (name for name in properties if name not in omitted)
             schema["properties"] = {name: self._convert(properties[name], owner) for name in kept}
         if required := [name for name in _required(raw) if name not in omitted]:
             schema["required"] = required
-        for key in _SINGLE:
+        for key in SINGLE:
             if isinstance(sub := raw.get(key), dict | bool):
                 schema[key] = sub if isinstance(sub, bool) else self._convert(sub, owner)
         if first := _members(raw, "prefixItems") or _members(raw, "items"):
@@ -189,7 +177,7 @@ class Schemas:
                 }
             else:
                 schema.pop("additionalProperties", None)
-        for key in _UNIONS:
+        for key in UNIONS:
             # The members of a `oneOf` often overlap, and the server has other ways to choose.
             if members := [self._convert(sub, owner) for sub in _members(raw, key)]:
                 schema["oneOf" if "anyOf" in schema else "anyOf"] = members
@@ -221,7 +209,7 @@ class Schemas:
         return {"$ref": f"#/$defs/{self._definitions[key].name}"}
 
     def _lists_owner(self, parent: Json, owner: _Definition) -> bool:
-        children = (child for key in _UNIONS for child in _members(parent, key))
+        children = (child for key in UNIONS for child in _members(parent, key))
         return any(self._references.follow(child) is owner.raw for child in children)
 
 

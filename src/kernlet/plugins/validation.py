@@ -11,10 +11,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kernlet.contents.schemas import Json
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.types import SchemaType
-
-Json = dict[str, Any]
 
 
 class ForeignType(SchemaType):

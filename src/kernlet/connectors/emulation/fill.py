@@ -6,9 +6,9 @@ from typing import Any
 
 from kernlet.connectors.emulation.choose import clip, short_name, words
 from kernlet.connectors.emulation.guided import Guide
-from kernlet.connectors.emulation.schemas import DEFINITIONS, hoist
+from kernlet.connectors.schemas import as_definitions
 from kernlet.contents import FunctionCall, Usage, to_text
-from kernlet.contents.schemas import Json, transform
+from kernlet.contents.schemas import DEFINITIONS, Json, transform
 from kernlet.services import Tool
 
 _EXAMPLES = """\
@@ -86,7 +86,8 @@ def _grammar(
     tool: Tool, required: list[str], optional: list[str], request: str, plain: bool
 ) -> str:
     """`a=<JSON>, b=<JSON>)`, with the required parameters first."""
-    definitions = hoist(transform(tool.parameters, lambda node: _bound(node, request, plain)), "f")
+    bounded = transform(tool.parameters, lambda node: _bound(node, request, plain))
+    definitions = as_definitions(bounded, "f")
     names = required + optional
     rules = ["start: first0"]
     for index, name in enumerate(names):

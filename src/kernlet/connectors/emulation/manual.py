@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from kernlet.connectors.base import Reporter
 from kernlet.connectors.drafts import CallDraft
-from kernlet.connectors.emulation.schemas import hoist
 from kernlet.connectors.emulation.transcript import add, retell
+from kernlet.connectors.schemas import as_definitions
 from kernlet.contents import FunctionCall, Message, Usage, to_text
 from kernlet.contents.messages import new_call_id
 from kernlet.contents.schemas import Json
@@ -111,7 +111,7 @@ def _schema(tools: Toolset, fewest: int, most: int) -> Json:
     definitions: Json = {}
     options = []
     for index, tool in enumerate(tools):
-        definitions |= hoist({"type": "object"} | tool.parameters, f"f{index}")
+        definitions |= as_definitions({"type": "object"} | tool.parameters, f"f{index}")
         name = {"type": "string", "enum": [tool.name]}
         options.append(record(name=name, arguments={"$ref": f"#/$defs/f{index}"}))
     calls = {"type": "array", "items": {"anyOf": options}, "minItems": fewest, "maxItems": most}

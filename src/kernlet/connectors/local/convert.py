@@ -9,9 +9,8 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from kernlet.contents.schemas import Json
 from kernlet.errors import ConfigurationError
-
-Json = dict[str, Any]
 
 DESCRIPTIONS = ("config.json", "tokenizer_config.json", "tokenizer.json")
 WEIGHTS = "model.safetensors"

@@ -14,10 +14,10 @@ from kernlet.connectors.local.process import Worker
 from kernlet.connectors.local.protocol import MAIN_SLOT, SCORING_SLOTS, Order, Ready
 from kernlet.connectors.openai_chat_replies import ChatDecoder
 from kernlet.contents import Chunk, Emit
+from kernlet.contents.schemas import Json
 from kernlet.services import Reply
 
 T = TypeVar("T")
-Json = dict[str, Any]
 
 # Below this size a model cannot follow a function manual, strays, and seldom knows when to stop.
 TINY_PARAMETERS = 1_000_000_000

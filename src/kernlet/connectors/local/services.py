@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from kernlet.connectors.base import Reporter, whole_number
 from kernlet.connectors.emulation import EmulatedFunctionCalling
 from kernlet.connectors.emulation.guided import Guide
-from kernlet.connectors.local.engine import Engine, Json
+from kernlet.connectors.local.engine import Engine
 from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
 from kernlet.connectors.openai_chat import ChatCodec
 from kernlet.contents import Emit, Image
+from kernlet.contents.schemas import Json
 from kernlet.errors import ArgumentError, ConfigurationError, suggest
 from kernlet.services import ChatRequest, Reply
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings

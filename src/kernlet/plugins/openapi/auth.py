@@ -7,12 +7,11 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from kernlet.contents.schemas import Json
 from kernlet.errors import ConfigurationError
 from kernlet.plugins.guards import header_secrets
 from kernlet.plugins.web import HttpRequest, fits_header
 from kernlet.runtime.threads import in_thread
-
-Json = dict[str, Any]
 
 _KEY_LENGTH = 16
 

@@ -13,6 +13,7 @@ from urllib.request import url2pathname
 from yarl import URL
 
 from kernlet import documents
+from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
 from kernlet.errors import ConfigurationError, DocumentError, FunctionError
 from kernlet.plugins import web
@@ -22,7 +23,6 @@ from kernlet.plugins.openapi.auth import Auth, authorize
 from kernlet.plugins.references import References, join, reference_of
 from kernlet.runtime.threads import in_thread
 
-Json = dict[str, Any]
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_DOCUMENTS = 1000

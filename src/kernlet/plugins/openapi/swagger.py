@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from kernlet.contents.schemas import Json
 from kernlet.plugins.openapi.reading import part, text
 from kernlet.plugins.references import References
-
-Json = dict[str, Any]
 
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 
