@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kernlet.connectors.emulation import EmulatedFunctionCalling
     from kernlet.connectors.gemini import GeminiChat
     from kernlet.connectors.images import AzureOpenAIImage, OpenAIImage
-    from kernlet.connectors.local import LocalChat, LocalText
+    from kernlet.connectors.local.services import LocalChat, LocalText
     from kernlet.connectors.models import service_from_string
     from kernlet.connectors.onnx import LocalEmbedding
     from kernlet.connectors.openai_chat import OpenAIChat
@@ -60,11 +60,11 @@ if not TYPE_CHECKING:
         emulation=["EmulatedFunctionCalling"],
         gemini=["GeminiChat"],
         images=["AzureOpenAIImage", "OpenAIImage"],
-        local=["LocalChat", "LocalText"],
         models=["service_from_string"],
         onnx=["LocalEmbedding"],
         openai_chat=["OpenAIChat"],
         openai_responses=["OpenAIResponses"],
         openai_text=["OpenAIText"],
         wrappers=["FallbackService", "LimitedService"],
+        **{"local.services": ["LocalChat", "LocalText"]},
     )

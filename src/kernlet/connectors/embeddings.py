@@ -11,8 +11,8 @@ import msgspec
 
 from kernlet.connectors.azure import AzureConnection, AzureService
 from kernlet.connectors.base import Connection, HttpService, whole_number
+from kernlet.connectors.decoders import WholeDecoder
 from kernlet.connectors.google import GoogleService
-from kernlet.connectors.http import WholeDecoder
 from kernlet.connectors.presets import OLLAMA, OPENAI
 from kernlet.connectors.texts import batches, checked_texts
 from kernlet.contents import Usage

@@ -7,13 +7,14 @@ import itertools
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from kernlet.connectors import failures, pool
+from kernlet.connectors.decoders import Decoder
 from kernlet.connectors.sse import EventDecoder
 from kernlet.contents import Chunk, Emit
 from kernlet.errors import (
@@ -25,7 +26,7 @@ from kernlet.errors import (
 )
 from kernlet.runtime import switches
 
-T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
 
 CONNECT_TIMEOUT = 10.0
 MAX_REPLY_BYTES = 128 * 2**20
@@ -34,45 +35,6 @@ MAX_RETRY_WAIT = 60.0
 _SHORTEST_SECRET = 8
 # What a decoder raises when a reply is not in the shape of its format.
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-
-
-class Decoder(Protocol[T_co]):
-    """Reads one reply, whole or as events. It does no I/O."""
-
-    done: bool
-    """Whether the stream's last event has come."""
-
-    def read_body(self, body: bytes) -> None: ...
-    def read_event(self, data: bytes) -> None: ...
-    def take_chunks(self) -> list[Chunk]: ...
-    def finish(self) -> T_co: ...
-
-
-class WholeDecoder(Generic[T_co]):
-    """For a reply that is never streamed. `read` is given its JSON."""
-
-    done = False
-
-    def __init__(self, read: Callable[[Any], T_co]) -> None:
-        self._read = read
-        self._values: list[T_co] = []
-
-    def read_body(self, body: bytes) -> None:
-        payload = msgspec.json.decode(body)
-        if payload.get("error"):
-            raise failures.Failure(payload)
-        self._values.append(self._read(payload))
-
-    def read_event(self, data: bytes) -> None:
-        raise ValueError("it is a stream")
-
-    def take_chunks(self) -> list[Chunk]:
-        return []
-
-    def finish(self) -> T_co:
-        if not self._values:
-            raise failures.CutShort
-        return self._values[0]
 
 
 class _Delivery(Exception):
@@ -132,9 +94,9 @@ class Endpoint:
         self,
         path: str,
         body: Mapping[str, Any],
-        decoder: Callable[[], Decoder[T_co]],
+        decoder: Callable[[], Decoder[T]],
         emit: Emit | None = None,
-    ) -> T_co:
+    ) -> T:
         """Send JSON and decode the reply. Outages are retried until a chunk has been delivered."""
         if not self._embedded:
             switches.check_request(self.name)
@@ -166,8 +128,8 @@ class Endpoint:
         raise failure
 
     async def _attempt(
-        self, path: str, data: bytes, new_decoder: Callable[[], Decoder[T_co]], deliver: Emit | None
-    ) -> T_co:
+        self, path: str, data: bytes, new_decoder: Callable[[], Decoder[T]], deliver: Emit | None
+    ) -> T:
         headers, secrets = self._headers, self._secrets
         if self._authorize:
             token = await self._authorize()

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from kernlet.connectors.azure import AzureConnection, AzureService
 from kernlet.connectors.base import Connection, HttpService, whole_number
-from kernlet.connectors.http import WholeDecoder
+from kernlet.connectors.decoders import WholeDecoder
 from kernlet.connectors.presets import OPENAI
 from kernlet.contents import Image
 from kernlet.contents.schemas import Json

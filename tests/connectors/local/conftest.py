@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from kernlet import run_sync
-from kernlet.connectors import LocalChat
-from kernlet.connectors.local import LocalText
+from kernlet.connectors import LocalChat, LocalText
 
 
 @pytest.fixture(scope="package")

@@ -17,8 +17,7 @@ from kernlet import (
     Message,
     PromptExecutionSettings,
 )
-from kernlet.connectors import LocalChat
-from kernlet.connectors.local import LocalText
+from kernlet.connectors import LocalChat, LocalText
 from tests.support.chats import asking
 
 pytestmark = pytest.mark.model

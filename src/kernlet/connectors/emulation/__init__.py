@@ -1,5 +1,5 @@
 """Function calling for chat models that have none of their own."""
 
-from kernlet.connectors.emulation.service import EmulatedFunctionCalling, Method
+from kernlet.connectors.emulation.service import EmulatedFunctionCalling
 
-__all__ = ["EmulatedFunctionCalling", "Method"]
+__all__ = ["EmulatedFunctionCalling"]

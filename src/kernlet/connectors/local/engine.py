@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kernlet.connectors.decoders import Decoder, WholeDecoder
 from kernlet.connectors.emulation.guided import Likelihood
-from kernlet.connectors.http import Decoder, Endpoint, encode
+from kernlet.connectors.http import Endpoint, encode
 from kernlet.connectors.local.process import Worker
 from kernlet.connectors.local.protocol import MAIN_SLOT, SCORING_SLOTS, Order, Ready
 from kernlet.connectors.openai_chat_replies import ChatDecoder
-from kernlet.contents import Chunk, Emit
+from kernlet.contents import Emit
 from kernlet.contents.schemas import Json
 from kernlet.services import Reply
 
@@ -84,7 +85,7 @@ class Model:
         async def work(slot: int) -> None:
             for index, prompt in waiting:
                 body = self._guided(prompt, forced) | {"n_probs": 1, "id_slot": slot}
-                scores[index] = await self.post("/completions", body, _ScoreDecoder)
+                scores[index] = await self.post("/completions", body, lambda: WholeDecoder(_score))
 
         lanes = [asyncio.ensure_future(work(slot)) for slot in SCORING_SLOTS]
         try:
@@ -99,25 +100,13 @@ class Model:
         return {"prompt": self.defuse(prompt), "grammar": grammar, "temperature": 0}
 
 
-class _ScoreDecoder:
-    done = False
-
-    def read_body(self, body: bytes) -> None:
-        reply = ChatDecoder()
-        reply.read_body(body)
-        tokens = msgspec.json.decode(body)["choices"][0]["logprobs"]["content"]
-        # The last token is the end of the text, which has no bytes.
-        logprobs = [token["logprob"] for token in tokens if token["bytes"]]
-        self._score = Likelihood(logprobs, reply.finish().usage)
-
-    def read_event(self, data: bytes) -> None:
-        raise ValueError("it is a stream")
-
-    def take_chunks(self) -> list[Chunk]:
-        return []
-
-    def finish(self) -> Likelihood:
-        return self._score
+def _score(payload: Json) -> Likelihood:
+    tokens = payload["choices"][0]["logprobs"]["content"]
+    # The last token is the end of the text, which has no bytes.
+    logprobs = [token["logprob"] for token in tokens if token["bytes"]]
+    reply = ChatDecoder()
+    reply.read_body(encode(payload))
+    return Likelihood(logprobs, reply.finish().usage)
 
 
 class Engine:
