@@ -10,6 +10,7 @@ from kernlet import (
     KernelFunction,
     KernelWarning,
     Message,
+    PromptTemplate,
     PromptTemplateConfig,
     TemplateError,
 )
@@ -215,3 +216,8 @@ async def test_a_list_default_asks_a_model_for_a_list(provider):
     assert provider.said == [("user", "<x><y>")]
     with pytest.raises(ArgumentError, match="expected a JSON array"):
         await provider.kernel().invoke(function, tags="x, y")
+
+
+def test_a_parsed_template_cannot_take_another_format():
+    with pytest.raises(ConfigurationError, match="Give format='jinja2' to PromptTemplate"):
+        KernelFunction.from_prompt(PromptTemplate("a"), format="jinja2")

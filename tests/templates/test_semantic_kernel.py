@@ -1,6 +1,6 @@
 import pytest
 
-from kernlet import ArgumentError, Kernel, PromptTemplate, TemplateError
+from kernlet import ArgumentError, ConfigurationError, Kernel, PromptTemplate, TemplateError
 
 
 def f(x, y="-"):
@@ -85,3 +85,8 @@ async def test_a_value_arrives_unchanged(provider, value):
     await provider.kernel(keep).invoke_prompt(source, v=value, x="other")
     assert provider.said == [("user", f"{value}|{value}")]
     assert seen == [value]
+
+
+def test_partials_are_refused():
+    with pytest.raises(ConfigurationError, match="partials= needs format="):
+        PromptTemplate("a", partials={"b": "c"})

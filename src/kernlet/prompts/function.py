@@ -36,6 +36,8 @@ class PromptFunction(KernelFunction):
         **options: Unpack[FunctionOptions],
     ) -> None:
         if isinstance(prompt, PromptTemplate):
+            if format and format.lower() != prompt.format.lower():
+                raise ConfigurationError(f"Give format={format!r} to {prompt!r} itself.")
             self.config = PromptTemplateConfig(prompt.source, template_format=prompt.format)
             self.template = prompt
         else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernlet.contents.arguments import match_name
-from kernlet.errors import ArgumentError
+from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.templates.access import MISSING
 from kernlet.templates.languages import Rendition, Variable
 from kernlet.templates.segments import Authored, Segment, insert
@@ -73,6 +73,8 @@ def _closing_quotes(source: str) -> dict[str, list[int]]:
 
 class Template:
     def __init__(self, source: str, partials: Mapping[str, str]) -> None:
+        if partials:
+            raise ConfigurationError("partials= needs format= handlebars, jinja2 or liquid.")
         self._source = Source(source)
         self._variables: dict[str, Variable] = {}
         nodes: list[_Value | _Call] = []
