@@ -224,10 +224,21 @@ async def test_the_proxy_variables_are_honoured(provider, monkeypatch):
         proxy.close()
 
 
-@pytest.mark.parametrize("options", [{"base_url": "localhost:8080"}, {"api_key": "a\r\nX: y"}])
-def test_a_faulty_address_or_key_is_refused(provider, options):
-    with pytest.raises(ConfigurationError):
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"base_url": "localhost:8080"}, "base_url must be"),
+        ({"api_key": f"{KEY}\r\nX: y"}, "header Authorization takes only"),
+        ({"headers": {"X-Count": 3}}, "header X-Count takes only"),
+        ({"headers": {f"X-Key: {KEY}": ""}}, "header's name"),
+        ({"timeout": None}, "timeout is a number of seconds"),
+        ({"max_retry": 1}, "OpenAIChat has no option 'max_retry'. Did you mean 'max_retries'"),
+    ],
+)
+def test_a_faulty_option_is_named(provider, options, problem):
+    with pytest.raises(ConfigurationError, match=problem) as caught:
         provider.service(**options)
+    assert KEY not in str(caught.value)
 
 
 async def test_there_is_no_cap_on_connections(provider):

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from kernlet.connectors.base import Connection, HttpService, Vendor
 from kernlet.connectors.gate import Gate
+from kernlet.connectors.options import check_names
 from kernlet.errors import AuthenticationError, ConfigurationError
 from kernlet.runtime.threads import in_thread
 
@@ -51,6 +52,7 @@ class AzureService(HttpService):
     vendor = AZURE
 
     def __init__(self, model: str, **connection: Unpack[AzureConnection]) -> None:
+        check_names(self, connection, AzureConnection.__annotations__)
         options: dict[str, Any] = dict(connection)
         if not (options.get("base_url") or os.environ.get("AZURE_OPENAI_ENDPOINT")):
             raise ConfigurationError(

@@ -1,6 +1,5 @@
 """What the HTTP connectors have in common, beyond the transport."""
 
-import math
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -11,6 +10,7 @@ import msgspec
 from kernlet.connectors.failures import CHOOSE_FUNCTIONS
 from kernlet.connectors.http import Endpoint, encode, merge_headers
 from kernlet.connectors.names import user_name
+from kernlet.connectors.options import check_names, checked_headers, seconds, whole_number
 from kernlet.contents import Message
 from kernlet.errors import AuthenticationError, ConfigurationError, report
 from kernlet.services import Tool, Toolset
@@ -88,12 +88,10 @@ class HttpService:
     _authorize: Callable[[], Awaitable[str]] | None = None
 
     def __init__(self, model: str, **connection: Unpack[Connection]) -> None:
-        if unknown := connection.keys() - Connection.__annotations__.keys():
-            raise TypeError(f"{type(self).__name__} has no option {', '.join(sorted(unknown))}")
-        self.model_id = check_model(model)
-        timeout = connection.get("timeout", 300)
-        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
-            raise ConfigurationError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+        check_names(self, connection, Connection.__annotations__)
+        if not isinstance(model, str) or not model.strip():
+            raise ConfigurationError(f"A model is named by a string, not {model!r}.")
+        self.model_id = model
         vendor = self.vendor
         home = vendor.address(os.environ.get(vendor.url_variable or "") or vendor.base_url)
         base_url = vendor.address(str(connection.get("base_url") or home))
@@ -101,7 +99,7 @@ class HttpService:
         if key is None and not self._authorize and self._is_home(base_url, home):
             key = next(filter(None, map(os.environ.get, vendor.key_variables)), None)
         key = key.strip() if key else None  # one read from a file often ends in a newline
-        headers = connection.get("headers") or {}
+        headers = checked_headers(connection.get("headers") or {})
         if not (key or headers or self._authorize):
             self._check_keyless(base_url)
         self._endpoint = Endpoint(
@@ -109,7 +107,7 @@ class HttpService:
             headers=merge_headers(self._headers(key), headers),
             secrets=[key, *(word for value in headers.values() for word in value.split())],
             max_retries=whole_number("max_retries", connection.get("max_retries", 2), least=0),
-            timeout=timeout,
+            timeout=seconds("timeout", connection.get("timeout", 300)),
             authorize=self._authorize,
         )
         self._report = Reporter(f"{vendor.name}:{model}")
@@ -134,19 +132,6 @@ class HttpService:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model_id!r}, base_url={self._endpoint.name!r})"
-
-
-def check_model(model: object) -> str:
-    if not isinstance(model, str) or not model.strip():
-        raise ConfigurationError(f"A model is named by a string, not {model!r}.")
-    return model
-
-
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    """The value of an option that counts something."""
-    if type(value) is not int or value < least:
-        raise ConfigurationError(f"{name} is a whole number from {least}, not {value!r}.")
-    return value
 
 
 def each_once(messages: Iterable[Message], key: str, convert: Callable[[Message], T]) -> list[T]:

@@ -10,9 +10,10 @@ from typing import Any, Unpack
 import msgspec
 
 from kernlet.connectors.azure import AzureConnection, AzureService
-from kernlet.connectors.base import Connection, HttpService, whole_number
+from kernlet.connectors.base import Connection, HttpService
 from kernlet.connectors.decoders import WholeDecoder
 from kernlet.connectors.google import GoogleService
+from kernlet.connectors.options import whole_number
 from kernlet.connectors.presets import OLLAMA, OPENAI
 from kernlet.connectors.texts import batches, checked_texts
 from kernlet.contents import Usage

@@ -15,6 +15,7 @@ from yarl import URL
 
 from kernlet.connectors import failures, pool
 from kernlet.connectors.decoders import Decoder
+from kernlet.connectors.options import checked_headers
 from kernlet.connectors.sse import EventDecoder
 from kernlet.contents import Chunk, Emit
 from kernlet.errors import (
@@ -66,9 +67,7 @@ class Endpoint:
         self.name = embedded or str(self._base.with_user(None).with_query(None)).rstrip("/")
         self._embedded = embedded is not None
         usual = {"Content-Type": "application/json", "User-Agent": "kernlet"}
-        self._headers = merge_headers(usual, headers)
-        if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
-            raise ConfigurationError("A key or header has a character that HTTP cannot carry.")
+        self._headers = checked_headers(merge_headers(usual, headers))
         if self._base.user is not None and (
             authorize or "authorization" in map(str.lower, headers)
         ):
@@ -79,12 +78,7 @@ class Endpoint:
         self._max_retries = max_retries
         self._timeout = timeout
         self._urls: dict[str, URL] = {}
-        try:
-            self._options = {} if self._embedded else pool.route(self._base)
-        except (OSError, ValueError) as error:
-            raise ConfigurationError(
-                f"The proxy or CA bundle in the environment cannot be used: {type(error).__name__}."
-            ) from None
+        self._options = {} if self._embedded else pool.route(self._base)
         self._options["allow_redirects"] = False  # a key must not follow one
         self._options["timeout"] = aiohttp.ClientTimeout(
             sock_connect=min(CONNECT_TIMEOUT, timeout), sock_read=timeout

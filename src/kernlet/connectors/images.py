@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from kernlet.connectors.azure import AzureConnection, AzureService
-from kernlet.connectors.base import Connection, HttpService, whole_number
+from kernlet.connectors.base import Connection, HttpService
 from kernlet.connectors.decoders import WholeDecoder
+from kernlet.connectors.options import whole_number
 from kernlet.connectors.presets import OPENAI
 from kernlet.contents import Image
 from kernlet.contents.schemas import Json

@@ -11,6 +11,9 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from kernlet.errors import ConfigurationError
+
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
 
 
@@ -50,10 +53,14 @@ def route(url: URL) -> dict[str, Any]:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if proxy and not urllib.request.proxy_bypass(url.host_port_subcomponent or ""):
-        options["proxy"] = URL(proxy if "://" in proxy else f"http://{proxy}")
+        try:
+            options["proxy"] = URL(proxy if "://" in proxy else f"http://{proxy}")
+        except ValueError:  # not quoted, as it may hold a password
+            raise ConfigurationError(
+                f"The proxy in {url.scheme}_proxy or all_proxy is not a URL such as http://host:3128."
+            ) from None
     if url.scheme == "https":
-        names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-        bundle = next(filter(None, map(os.environ.get, names)), None)
+        bundle = next(filter(None, map(os.environ.get, _BUNDLES)), None)
         if bundle:
             options["ssl"] = _trusting(bundle)
     return options
@@ -61,4 +68,10 @@ def route(url: URL) -> dict[str, Any]:
 
 @functools.cache
 def _trusting(bundle: str) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=bundle)
+    try:
+        return ssl.create_default_context(cafile=bundle)
+    except OSError as error:
+        raise ConfigurationError(
+            f"The CA bundle '{bundle}' cannot be used: {error.strerror}. "
+            f"Name a PEM file in {' or '.join(_BUNDLES)}."
+        ) from None

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from kernlet.connectors.base import whole_number
 from kernlet.connectors.gate import Gate
 from kernlet.connectors.models import service_from_string
+from kernlet.connectors.options import whole_number
 from kernlet.contents import Chunk, Emit, Image
 from kernlet.errors import ConfigurationError, RateLimitError, UnavailableError
 from kernlet.services import ChatRequest, Embeddings, Reply, Service

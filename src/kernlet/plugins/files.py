@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernlet import ConfigurationError, FunctionError, KernelFunction
+from kernlet.connectors.options import whole_number
 from kernlet.plugins.guards import Approval, needs_approval
 
 MAX_ENTRIES = 1000
@@ -34,7 +35,7 @@ class FilesPlugin:
         self._folder = Path(os.path.realpath(folder))
         if not self._folder.is_dir():
             raise ConfigurationError(f"FilesPlugin needs a folder, and {folder} is not one.")
-        self._max_bytes = max_bytes
+        self._max_bytes = whole_number("max_bytes", max_bytes)
         reads, writes = (needs_approval(approval, writes=writes) for writes in (False, True))
         self.read = KernelFunction.from_method(self._read, name="read", approval=reads)
         self.list = KernelFunction.from_method(self._list, name="list", approval=reads)

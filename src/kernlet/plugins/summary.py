@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from kernlet import ConfigurationError, Kernel, kernel_function
+from kernlet import Kernel, kernel_function
+from kernlet.connectors.options import whole_number
 from kernlet.tokens import TokenEstimator
 
 Transcript = Annotated[str, "The transcript of a conversation."]
@@ -19,9 +20,7 @@ class ConversationSummaryPlugin:
 
     def __init__(self, part_tokens: int = 3000) -> None:
         """A longer transcript is read in parts of this size, whose answers are then merged."""
-        if part_tokens < 1:
-            raise ConfigurationError("part_tokens must be at least 1.")
-        self._part_tokens = part_tokens
+        self._part_tokens = whole_number("part_tokens", part_tokens)
 
     @kernel_function
     async def summarize_conversation(self, input: Transcript, kernel: Kernel) -> str:

@@ -15,8 +15,9 @@ from yarl import URL
 
 from kernlet.connectors import pool
 from kernlet.connectors.failures import retry_after
+from kernlet.connectors.options import seconds, whole_number
 from kernlet.contents import to_text
-from kernlet.errors import ConfigurationError, FunctionError, FunctionTimeout
+from kernlet.errors import FunctionError, FunctionTimeout
 from kernlet.plugins.binary import Binary, is_textual
 from kernlet.plugins.guards import ERROR_LENGTH, Secrets, cookies_in
 
@@ -46,8 +47,9 @@ class Limits:
     max_retries: int = 2
 
     def __post_init__(self) -> None:
-        if self.timeout <= 0 or self.max_response_bytes <= 0:
-            raise ConfigurationError("timeout and max_response_bytes must be above zero.")
+        seconds("timeout", self.timeout)
+        whole_number("max_response_bytes", self.max_response_bytes)
+        whole_number("max_retries", self.max_retries, least=0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,10 +131,6 @@ def parse_url(text: str, base: URL | None = None) -> URL | None:
 
 def same_origin(a: URL, b: URL) -> bool:
     return (a.scheme, a.raw_host, a.port) == (b.scheme, b.raw_host, b.port)
-
-
-def fits_header(text: str) -> bool:
-    return text.isascii() and text.isprintable()
 
 
 async def exchange(request: HttpRequest, limits: Limits, follow: Callable[[URL], bool]) -> Response:

@@ -92,6 +92,9 @@ async def test_choosing_operations(trees, choice, names):
         ({"base_url": "localhost:80"}, "base_url must be"),
         ({"approval": "write"}, "approval is True, False or 'writes'"),
         ({"auth": ""}, "credential is empty"),
+        ({"timeout": None}, "timeout is a number of seconds"),
+        ({"max_retries": "2"}, "max_retries is a whole number"),
+        ({"headers": {"X-Count": 3}}, "header X-Count takes only"),
     ],
 )
 async def test_a_wrong_option_is_named(trees, options, problem):

@@ -250,3 +250,18 @@ async def test_a_redirected_write_is_not_reported_as_undone(api, send):
     api.script(whole("", 303, Location="/orders/1"))
     with pytest.raises(HttpError, match="may have been carried out"):
         await send(document("/x", "post"), auth="k")
+
+
+async def test_a_key_is_not_sent_under_a_name_that_http_cannot_carry(api, send):
+    schemes = {"key": {"type": "apiKey", "in": "header", "name": "X\nKey"}}
+    with pytest.raises(ConfigurationError, match="cannot be the name of a header"):
+        await send(document(top={"components": {"securitySchemes": schemes}}), auth=SECRET)
+    assert api.lines == []
+
+
+async def test_a_faulty_proxy_variable_is_named(api, send, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://user:password@127.0.0.1:port")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(ConfigurationError, match="http_proxy") as caught:
+        await send(document())
+    assert "password" not in str(caught.value)

@@ -5,13 +5,14 @@ from typing import Literal, TypedDict, Unpack, get_args
 
 from msgspec.structs import replace
 
-from kernlet.connectors.base import Reporter, whole_number
+from kernlet.connectors.base import Reporter
 from kernlet.connectors.emulation import EmulatedFunctionCalling
 from kernlet.connectors.emulation.guided import Guide
 from kernlet.connectors.local.engine import Engine
 from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
 from kernlet.connectors.openai_chat import ChatCodec
+from kernlet.connectors.options import check_names, whole_number
 from kernlet.contents import Emit, Image
 from kernlet.contents.schemas import Json
 from kernlet.errors import ArgumentError, ConfigurationError, suggest
@@ -89,9 +90,8 @@ class _LocalService:
     def __init__(
         self, model: str | os.PathLike[str], template: str | None, options: Options
     ) -> None:
+        check_names(self, options, Options.__annotations__)
         for name, value in options.items():
-            if name not in Options.__annotations__:
-                raise TypeError(f"{type(self).__name__} has no option {name}")
             if whole_number(name, value, least=0 if name == "gpu_layers" else 1) >= 2**31:
                 raise ConfigurationError(f"{name} is too large: {value}.")
         self.model_id = os.fspath(model)

@@ -22,6 +22,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from kernlet.connectors.options import checked_headers, seconds, whole_number
 from kernlet.errors import ConfigurationError, UnavailableError
 from kernlet.functions import KernelPlugin
 from kernlet.plugins.guards import Approval, Secrets, header_secrets, sounds_secret
@@ -100,9 +101,9 @@ def mcp_plugin(
         timeout: Seconds for connecting, and for each call.
         max_response_bytes: The largest result of a tool, as JSON.
     """
-    if timeout <= 0 or max_response_bytes <= 0:
-        raise ConfigurationError("timeout and max_response_bytes must be above zero.")
-    env, headers, fixed = dict(env or {}), dict(headers or {}), dict(fixed or {})
+    seconds("timeout", timeout)
+    whole_number("max_response_bytes", max_response_bytes)
+    env, headers, fixed = dict(env or {}), checked_headers(headers or {}), dict(fixed or {})
     private = [*fixed.values(), *(value for key, value in env.items() if sounds_secret(key))]
     if isinstance(server, str) and re.match("(?i)https?://", server):
         if env or cwd:
@@ -153,7 +154,7 @@ def mcp_plugin(
 def _url(text: str) -> httpx2.URL:
     with contextlib.suppress(httpx2.InvalidURL):
         return httpx2.URL(text)
-    raise ConfigurationError("The MCP server's URL is malformed.")
+    raise ConfigurationError("The MCP server's URL is not one such as http://localhost:8000/mcp.")
 
 
 def _words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from kernlet.connectors.options import HEADER_NAME
 from kernlet.contents.schemas import subschemas
 from kernlet.errors import DocumentError, FunctionError
 from kernlet.functions import Parameter, Signature
@@ -22,7 +23,6 @@ _TRANSPORT = re.compile(
 )
 # OpenAPI says to ignore these as parameters, but the caller may still fix them.
 _CALLERS = ("accept", "authorization")
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @dataclass(repr=False)
@@ -113,7 +113,7 @@ class Arguments:
             return False
         if input.location != "header":
             return True
-        if not _TOKEN.fullmatch(name):
+        if not HEADER_NAME.fullmatch(name):
             raise DocumentError(f"{input.name!r} cannot be the name of a header.")
         return not _TRANSPORT.fullmatch(name) and (name not in _CALLERS or name in self._fixed_keys)
 

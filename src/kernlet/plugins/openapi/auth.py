@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from kernlet.connectors.options import checked_headers, fits_header
 from kernlet.contents.schemas import Json
 from kernlet.errors import ConfigurationError
 from kernlet.plugins.guards import header_secrets
-from kernlet.plugins.web import HttpRequest, fits_header
+from kernlet.plugins.web import HttpRequest
 from kernlet.runtime.threads import in_thread
 
 _KEY_LENGTH = 16
@@ -32,6 +33,8 @@ class ApiKey:
         if len(named) != 1:
             raise ConfigurationError("ApiKey needs one of header=, query= and cookie=.")
         self.location, self.name = named[0]
+        if self.location != "query" and not fits_header(self.name):
+            raise ConfigurationError(f"{self.name!r} cannot be the name of a {self.location}.")
         self._value = _checked(key)
         self._secrets = [self._value]
 
@@ -83,14 +86,6 @@ async def authorize(
     answer = await in_thread(auth, request, context)
     headers = checked_headers(await answer if inspect.isawaitable(answer) else answer)
     return request.with_headers(headers), header_secrets(headers)
-
-
-def checked_headers(headers: Headers) -> dict[str, str]:
-    if not isinstance(headers, Mapping) or not all(
-        isinstance(text, str) and fits_header(text) for pair in headers.items() for text in pair
-    ):
-        raise ConfigurationError("Headers must be a mapping of names to printable ASCII text.")
-    return dict(headers)
 
 
 def place_secret(secret: str, schemes: Iterable[Json]) -> ApiKey:

@@ -7,12 +7,13 @@ from typing import Any
 
 from yarl import URL
 
+from kernlet.connectors.options import checked_headers
 from kernlet.errors import ConfigurationError, DocumentError, NotFoundError, report, suggest
 from kernlet.functions import KernelPlugin
 from kernlet.plugins import web
 from kernlet.plugins.guards import Approval, cookies_in
 from kernlet.plugins.openapi.arguments import Arguments
-from kernlet.plugins.openapi.auth import ApiKey, Auth, checked_headers, place_secret
+from kernlet.plugins.openapi.auth import ApiKey, Auth, place_secret
 from kernlet.plugins.openapi.function import OperationFunction, Route
 from kernlet.plugins.openapi.loading import Document, Loader, Source
 from kernlet.plugins.openapi.manifest import locate_api, read_manifest
@@ -56,11 +57,8 @@ async def openapi_plugin(
         max_retries: For idempotent requests only.
     """
     limits = web.Limits(timeout, max_response_bytes, max_retries)
-    fixed, headers, variables = (
-        dict(fixed or {}),
-        checked_headers(headers or {}),
-        server_variables or {},
-    )
+    fixed, headers = dict(fixed or {}), checked_headers(headers or {})
+    variables = server_variables or {}
     base = None if base_url is None else web.parse_url(str(base_url))
     if base_url is not None and base is None:
         raise ConfigurationError("base_url must be an http(s) URL, without a user or password.")
