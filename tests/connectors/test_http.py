@@ -125,6 +125,19 @@ async def test_retry_after_is_honoured_unless_it_is_too_long(provider):
     assert (len(provider.requests), round(caught.value.retry_after, -2)) == (2, 3600)
 
 
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the local zone cannot be set")
+async def test_a_retry_date_with_no_zone_is_in_gmt(provider, monkeypatch):
+    provider.script(failure(429, **{"Retry-After": time.asctime(time.gmtime(time.time() + 3600))}))
+    try:
+        with monkeypatch.context() as patch, pytest.raises(RateLimitError) as caught:
+            patch.setenv("TZ", "JST-9")
+            time.tzset()
+            await provider.kernel().chat(asking())
+    finally:
+        time.tzset()
+    assert round(caught.value.retry_after, -2) == 3600
+
+
 @pytest.mark.parametrize("ending", [[], [0.05, RESET], [STALL], [b'data: {"cho']])
 async def test_a_cut_stream_is_an_error_and_is_not_retried_once_delivered(provider, ending):
     provider.script(sse(delta({"content": "half"}), *ending))

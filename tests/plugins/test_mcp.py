@@ -72,15 +72,16 @@ async def test_a_bad_argument_or_a_large_result_fails_only_its_own_call(url):
         assert (await kernel.invoke("repeat", times=2, text="a")).value == "aa"
 
 
-async def test_a_streamed_result_may_be_as_large_as_any_other(api):
+async def result_of(api, block):
+    """What a tool gives whose server streams this block of content."""
     results = {
         "initialize": {
             "protocolVersion": "2025-06-18",
             "capabilities": {"tools": {}},
             "serverInfo": {"name": "older", "version": "1"},
         },
-        "tools/list": {"tools": [{"name": "big", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": "a" * 2**21}]},
+        "tools/list": {"tools": [{"name": "tool", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [block]},
     }
 
     def answer(asked):
@@ -90,7 +91,16 @@ async def test_a_streamed_result_may_be_as_large_as_any_other(api):
 
     api.default = answer
     async with mcp_plugin(api.url) as plugin:
-        assert len((await Kernel().invoke(plugin["big"])).value) == 2**21
+        return (await Kernel().invoke(plugin["tool"])).value
+
+
+async def test_a_streamed_result_may_be_as_large_as_any_other(api):
+    assert len(await result_of(api, {"type": "text", "text": "a" * 2**21})) == 2**21
+
+
+async def test_a_damaged_image_fails_its_call(api):
+    with pytest.raises(FunctionError, match="not valid base64"):
+        await result_of(api, {"type": "image", "data": "abcde", "mimeType": "image/png"})
 
 
 def test_one_connection_serves_any_loop(url):

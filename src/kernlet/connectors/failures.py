@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -134,9 +135,10 @@ def retry_after(headers: Mapping[str, str], details: Any = None) -> float | None
             return max(0.0, float(milliseconds) / 1000)
         value = headers.get("retry-after", "")
         if value[:1].isalpha():
-            return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+            when = parsedate_to_datetime(value)  # in GMT, also where it names no zone
+            return max(0.0, when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time())
         return max(0.0, float(value))
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
 
 

@@ -155,6 +155,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ({"openapi": "3.1.0", "paths": []}, "'paths' must be a mapping"),
         (document("/x", "get", {"name": "a"}), r"GET /x \(op\): A parameter needs"),
         (document("/x", "get", parameter("a\nb", "header")), "cannot be the name of a header"),
+        (document(responses={"200": {"content": {"text/\ncsv": {}}}}), r"\(op\): The media type"),
+        (document(body=("text/\x7fcsv", STRING)), "has a control character"),
         (document(body=ref("Gone")), "Gone' leads to nothing"),
         (document(body=record(a=ref("A")), schemas={"A": ref("A")}), "only to more references"),
         (BOMB, "Aliases stand for more than"),

@@ -108,7 +108,11 @@ class ToolFunction(KernelFunction):
         if isinstance(content, types.ResourceLink):
             return hide(content.model_dump(mode="json", by_alias=True, exclude_none=True))
         data = content.blob if isinstance(content, types.BlobResourceContents) else content.data
-        return Binary(hide(base64.b64decode(data)), content.mime_type or "application/octet-stream")
+        try:
+            decoded = base64.b64decode(data)
+        except ValueError:
+            raise FunctionError("The tool ran, and gave data that is not valid base64.") from None
+        return Binary(hide(decoded), content.mime_type or "application/octet-stream")
 
 
 def _hide_notes(schema: Any, secrets: Secrets) -> Any:

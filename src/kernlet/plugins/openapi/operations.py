@@ -142,6 +142,7 @@ def read_operation(entry: Entry, references: References) -> Operation:
     said = dict.fromkeys(filter(None, (text(raw, "summary"), text(raw, "description"))))
     replies = _success(raw, references)
     offered = sorted(replies, key=_preference)
+    as_json = offered and is_json(offered[0])
     return Operation(
         entry.name,
         entry.method,
@@ -149,8 +150,8 @@ def read_operation(entry: Entry, references: References) -> Operation:
         "\n".join(said) or text(entry.item, "summary") or f"{entry.method} {entry.path}",
         inputs,
         _body(references.follow(part(raw, "requestBody", dict)), references),
-        ", ".join(offered[:1] if offered and is_json(offered[0]) else offered),
-        part(replies, offered[0], dict).get("schema") if offered and is_json(offered[0]) else None,
+        ", ".join(map(_sendable, offered[:1] if as_json else offered)),
+        part(replies, offered[0], dict).get("schema") if as_json else None,
         part(raw, "servers", list)
         or part(entry.item, "servers", list)
         or part(root, "servers", list),
@@ -191,9 +192,15 @@ def _body(raw: Any, references: References) -> Body | None:
         other = "text/plain" if media_type.startswith("text/") else "application/octet-stream"
         media_type = "application/json" if wants_json else other
     required = raw.get("required") in (True, "true")
-    return Body(
-        media_type, schema, required, text(raw, "description"), part(media, "encoding", dict)
-    )
+    encoding = part(media, "encoding", dict)
+    return Body(_sendable(media_type), schema, required, text(raw, "description"), encoding)
+
+
+def _sendable(media_type: str) -> str:
+    """A media type goes into a header."""
+    if not media_type.strip().replace("\t", " ").isprintable():
+        raise DocumentError(f"The media type {media_type!r} has a control character. Remove it.")
+    return media_type.strip()
 
 
 def _preference(media_type: str) -> int:
