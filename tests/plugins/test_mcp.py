@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import sys
 
 import pytest
@@ -112,6 +113,17 @@ def test_one_connection_serves_any_loop(url):
         )
         with pytest.raises(ApprovalRequired):
             run_sync(kernel.invoke("grow", tree={"size": 1}))
+
+
+async def test_a_command_keeps_its_backslashes_on_windows(tmp_path, monkeypatch):
+    script = tmp_path / "my tools\\server.py"
+    script.parent.mkdir(exist_ok=True)
+    shutil.copy(peer.__file__, script)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        opening = mcp_plugin(f'"{sys.executable}" "my tools"\\server.py', cwd=tmp_path)
+    async with opening as plugin:
+        assert "grow" in plugin
 
 
 async def test_a_server_that_dies_fails_its_calls():

@@ -14,6 +14,8 @@ MAX_ENTRIES = 1000
 
 def confine(folder: Path, path: str | Path) -> Path | None:
     """Where `path` really leads from the real path `folder`, or `None` if that is outside it."""
+    if (folder / path).drive.lower() != folder.drive.lower():
+        return None  # Windows would log in to another machine's share in order to resolve it
     real = Path(os.path.realpath(folder / path))
     # At a loop of links `realpath` gives up, and may leave later links unresolved.
     settled = Path(os.path.realpath(real)) == real

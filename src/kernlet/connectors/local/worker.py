@@ -32,7 +32,9 @@ _ERRORS_ONLY = 1
 def main() -> None:
     """Read an `Order`, answer it, and serve until the parent closes standard input or dies."""
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # On Windows, a library such as numpy hangs as it loads while a thread waits on standard input.
+    threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     with tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), 1)
@@ -50,8 +52,8 @@ def main() -> None:
         threading.Event().wait()
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
+def _end_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(0)
 
 
@@ -103,7 +105,7 @@ def _rationed_cores() -> int | None:
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_bytes().split())
         limits.append(max(1, quota // period))
     return min(limits) if min(limits) < cores else None
 

@@ -159,14 +159,20 @@ def _url(text: str) -> httpx2.URL:
 
 def _words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:
     try:
-        words = (
-            shlex.split(command) if isinstance(command, str) else [os.fspath(w) for w in command]
-        )
+        words = _split(command) if isinstance(command, str) else [os.fspath(w) for w in command]
     except (TypeError, ValueError) as error:
         raise ConfigurationError(f"The MCP server's command cannot be read: {error}.") from None
     if not words:
         raise ConfigurationError("An MCP server is a URL or a command, and this one is empty.")
     return words
+
+
+def _split(command: str) -> list[str]:
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":
+        lexer.escape = ""  # there a backslash is part of a path
+    return list(lexer)
 
 
 @contextlib.asynccontextmanager

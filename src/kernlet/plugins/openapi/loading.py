@@ -2,13 +2,13 @@
 
 import functools
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from urllib.parse import unquote, urlsplit
 
 from yarl import URL
 
@@ -52,8 +52,10 @@ class Document:
             raise DocumentError("A fetched document may refer only to its own origin.")
         if self.home is None:
             raise DocumentError("A document given as a dict may not refer to others.")
-        if address.startswith("file:///") and "%00" not in address and "\0" not in address:
-            path = confine(self.home.parent, url2pathname(urlsplit(address).path))
+        home = urlsplit(self.address)  # on a Windows share, it has a host
+        if address.startswith(f"file://{home.netloc}/") and not re.search("%00|\0", address):
+            relative = posixpath.relpath(urlsplit(address).path, posixpath.dirname(home.path))
+            path = confine(self.home.parent, unquote(relative, errors="surrogateescape"))
             if path and (path.is_file() or not path.exists()):
                 return path
         raise DocumentError("A file may refer only to files in its own folder or below.")
