@@ -4,6 +4,7 @@ import functools
 
 from kernlet.connectors.failures import Failure
 from kernlet.contents import FinishReason, Usage
+from kernlet.contents.schemas import Json
 
 # In lower case and with no punctuation, as servers write `end_turn`, `END_TURN` and `endTurn`.
 _WORDS: dict[FinishReason, str] = {
@@ -39,3 +40,14 @@ def counted(input: int, output: int, cached: int, reasoning: int, total: object 
     """Usage whose output includes the reasoning, also where the counts show that it did not."""
     apart = reasoning > output or total == input + output + reasoning
     return Usage(input, output + reasoning if apart else output, cached, reasoning)
+
+
+def openai_usage(usage: Json, input: str, output: str) -> Usage:
+    """OpenAI's two APIs count alike, under other words for `input` and `output`."""
+    return counted(
+        usage.get(f"{input}_tokens") or 0,
+        usage.get(f"{output}_tokens") or 0,
+        (usage.get(f"{input}_tokens_details") or {}).get("cached_tokens") or 0,
+        (usage.get(f"{output}_tokens_details") or {}).get("reasoning_tokens") or 0,
+        usage.get("total_tokens"),
+    )

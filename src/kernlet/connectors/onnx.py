@@ -5,8 +5,9 @@ import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from kernlet.connectors.options import one_of
 from kernlet.connectors.texts import checked_texts
 from kernlet.contents import Usage
 from kernlet.errors import ConfigurationError, KernelError, UnavailableError, import_extra
@@ -39,8 +40,7 @@ class LocalEmbedding:
     def __init__(
         self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, pooling: Pooling = "mean"
     ) -> None:
-        if pooling not in ("mean", "cls"):
-            raise ConfigurationError(f"pooling is 'mean' or 'cls', not {pooling!r}.")
+        one_of("pooling", pooling, get_args(Pooling))
         self._name, self._pooling = os.fspath(model), pooling
         self.model_id = self._name if pooling == "mean" else f"{self._name}#{pooling}"
         self._lock = threading.Lock()

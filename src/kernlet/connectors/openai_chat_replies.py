@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.drafts import MessageDraft
-from kernlet.connectors.endings import counted, finish_reason
+from kernlet.connectors.endings import finish_reason, openai_usage
 from kernlet.connectors.failures import CutShort, Failure
 from kernlet.connectors.openai_chat_calls import CallEntry, CallReader
 from kernlet.connectors.think_tags import ThinkTags
@@ -98,14 +98,7 @@ class ChatDecoder:
         if not all(answer.begun and (self.done or answer.reason) for answer in answers):
             raise CutShort
         first, *others = [answer.build() for answer in answers]
-        usage = self._usage
-        counts = counted(
-            usage.get("prompt_tokens") or 0,
-            usage.get("completion_tokens") or 0,
-            (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-            (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
-            usage.get("total_tokens"),
-        )
+        counts = openai_usage(self._usage, "prompt", "completion")
         return Reply(first, self._first.finish_reason, counts, tuple(others), self._metadata)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.drafts import CallDraft, MessageDraft
-from kernlet.connectors.endings import counted
+from kernlet.connectors.endings import openai_usage
 from kernlet.connectors.failures import CutShort, Failure
 from kernlet.contents import Chunk, FinishReason
 from kernlet.contents.schemas import Json
@@ -169,13 +169,6 @@ class ResponsesDecoder:
         if cut:
             filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
             reason = "content_filter" if filtered else "length"
-        usage = response.usage or {}
-        counts = counted(
-            usage.get("input_tokens") or 0,
-            usage.get("output_tokens") or 0,
-            (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
-            (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
-            usage.get("total_tokens"),
-        )
+        counts = openai_usage(response.usage or {}, "input", "output")
         metadata = {"id": response.id, "model": response.model}
         return Reply(self._draft.build(cut), reason, counts, metadata=metadata)

@@ -16,6 +16,11 @@ def check_names(owner: object, given: Iterable[str], known: Collection[str]) -> 
             raise ConfigurationError(f"{type(owner).__name__} has no option '{name}'.{hint}")
 
 
+def one_of(name: str, value: object, known: Collection[str]) -> None:
+    if value not in known:
+        raise ConfigurationError(f"{name} cannot be {value!r}.{suggest(str(value), known)}")
+
+
 def whole_number(name: str, value: object, least: int = 1) -> int:
     """The value of an option that counts something."""
     if type(value) is not int or value < least:

@@ -9,8 +9,9 @@ from kernlet.connectors.emulation import likelihood
 from kernlet.connectors.emulation.guided import Guide, GuidedService
 from kernlet.connectors.emulation.manual import Manual
 from kernlet.connectors.emulation.transcript import has_calls, retell
+from kernlet.connectors.options import one_of
 from kernlet.contents import Emit, Message, Usage
-from kernlet.errors import ConfigurationError, suggest
+from kernlet.errors import ConfigurationError
 from kernlet.services import ChatRequest, ChatService, Reply
 
 Method = Literal["auto", "manual", "likelihood"]
@@ -33,10 +34,7 @@ class EmulatedFunctionCalling:
             raise ConfigurationError(
                 f"EmulatedFunctionCalling wraps a chat service, not a {type(service).__name__}."
             )
-        if method not in get_args(Method):
-            raise ConfigurationError(
-                f"{method!r} is not a method of emulation.{suggest(str(method), get_args(Method))}"
-            )
+        one_of("method", method, get_args(Method))
         if method == "likelihood" and not isinstance(service, GuidedService):
             raise ConfigurationError(
                 f"{service.model_id} cannot score texts, which the likelihood method needs. "

@@ -12,10 +12,10 @@ from kernlet.connectors.local.engine import Engine
 from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
 from kernlet.connectors.openai_chat import ChatCodec
-from kernlet.connectors.options import check_names, whole_number
+from kernlet.connectors.options import check_names, one_of, whole_number
 from kernlet.contents import Emit, Image
 from kernlet.contents.schemas import Json
-from kernlet.errors import ArgumentError, ConfigurationError, suggest
+from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.services import ChatRequest, Reply
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 
@@ -131,11 +131,7 @@ class LocalChat(_LocalService):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(model, chat_template, options)
-        if function_calling not in get_args(FunctionCalling):
-            raise ConfigurationError(
-                f"function_calling cannot be {function_calling!r}."
-                + suggest(str(function_calling), get_args(FunctionCalling))
-            )
+        one_of("function_calling", function_calling, get_args(FunctionCalling))
         self._function_calling = function_calling
         method = "auto" if function_calling == "native" else function_calling
         self._emulated = EmulatedFunctionCalling(self._direct, method=method)
