@@ -8,7 +8,7 @@ from kernlet import ChatHistory, ConfigurationError, FunctionError, Kernel, Prom
 from kernlet.errors import ApprovalRequired
 from kernlet.plugins import ConversationSummaryPlugin, FilesPlugin, HttpPlugin, WaitPlugin
 from tests.support.files import write
-from tests.support.provider import whole
+from tests.support.provider import Raw, whole
 
 
 async def invoke(plugin, name, **arguments):
@@ -74,6 +74,19 @@ async def test_http_reaches_a_listed_host(api):
     await invoke(http, "delete", url=api.url)
     assert api.lines == ["GET /a?q=1", "GET /b", "POST /v1", "PUT /v1", "DELETE /v1"]
     assert api.requests[2:4] == [{"b": 2}, b"plain"]
+
+
+@pytest.mark.parametrize("charset", ["charset=none", "charset*=utf-8''a%00b"])
+async def test_an_unknown_charset_is_read_as_utf8(api, charset):
+    api.script(Raw(["雨".encode()], content_type=f"text/plain; {charset}"))
+    assert await invoke(HttpPlugin(api.origin.removeprefix("http://")), "get", url=api.url) == "雨"
+
+
+async def test_a_body_that_is_not_unicode_is_not_sent(api):
+    http = HttpPlugin(api.origin.removeprefix("http://"))
+    with pytest.raises(FunctionError, match="not valid Unicode"):
+        await invoke(http, "post", url=api.url, body="\ud800")
+    assert api.lines == []
 
 
 async def test_http_reaches_no_other(api, other, tmp_path):

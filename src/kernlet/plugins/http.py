@@ -60,7 +60,10 @@ class HttpPlugin:
         if body is not None:
             text = to_text(body)
             kind = "application/json" if _holds_json(text) else "text/plain; charset=utf-8"
-            request = HttpRequest(method, url, {"Content-Type": kind}, text.encode())
+            try:
+                request = HttpRequest(method, url, {"Content-Type": kind}, text.encode())
+            except UnicodeError:
+                raise FunctionError("The body holds text that is not valid Unicode.") from None
         return (await exchange(request, self._limits, self._allows)).value(Secrets())
 
     def _allows(self, url: URL) -> bool:

@@ -104,10 +104,10 @@ class Response:
         textual = textual or (self.charset is not None and is_textual(self.media_type))
         try:
             text = self.body.decode(self.charset or "utf-8", "replace" if textual else "strict")
-        except LookupError:
-            text = self.body.decode(errors="replace")
         except UnicodeError:
             text = None
+        except (LookupError, ValueError):  # there is no such charset
+            text = self.body.decode(errors="replace")
         if text is None or (not textual and "\0" in text):
             return Binary(secrets.hide(self.body), secrets.hide(self.media_type))
         if is_json(self.media_type):
