@@ -5,10 +5,8 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from kernlet.connectors.azure import AzureConnection, AzureService
-from kernlet.connectors.openai_chat import ChatCodec
+from kernlet.connectors.openai_chat import ChatCodec, ChatCompletions
 from kernlet.connectors.presets import OPENAI
-from kernlet.contents import Emit
-from kernlet.services import ChatRequest, Reply
 
 _BEFORE_SEPTEMBER_2024 = replace(
     OPENAI.dialect,
@@ -19,7 +17,7 @@ _BEFORE_SEPTEMBER_2024 = replace(
 )
 
 
-class AzureOpenAIChat(AzureService):
+class AzureOpenAIChat(AzureService, ChatCompletions):
     """A chat deployment at Azure OpenAI. `AzureConnection` has the options."""
 
     def __init__(self, model: str, **connection: Unpack[AzureConnection]) -> None:
@@ -28,9 +26,3 @@ class AzureOpenAIChat(AzureService):
         dialect = _BEFORE_SEPTEMBER_2024 if old else OPENAI.dialect
         origin = f"chat:{self._endpoint.host}"
         self._codec = ChatCodec(model, origin, self._report, dialect, self._base_model)
-
-    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
-        body = self._codec.encode(request, stream=emit is not None)
-        return await self._endpoint.post(
-            "/chat/completions", body, lambda: self._codec.decoder(request), emit
-        )

@@ -30,7 +30,17 @@ from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
 
 
-class OpenAIChat(HttpService):
+class ChatCompletions(HttpService):
+    _codec: "ChatCodec"
+
+    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        body = self._codec.encode(request, stream=emit is not None)
+        return await self._endpoint.post(
+            "/chat/completions", body, lambda: self._codec.decoder(request), emit
+        )
+
+
+class OpenAIChat(ChatCompletions):
     """A chat model at OpenAI, or at any compatible server that `base_url` names.
 
     Args:
@@ -53,12 +63,6 @@ class OpenAIChat(HttpService):
         host = self._endpoint.host
         dialect = PRESETS[preset].dialect if preset else dialect_at(host)
         self._codec = ChatCodec(model, f"chat:{host}", self._report, dialect)
-
-    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
-        body = self._codec.encode(request, stream=emit is not None)
-        return await self._endpoint.post(
-            "/chat/completions", body, lambda: self._codec.decoder(request), emit
-        )
 
 
 class ChatCodec:

@@ -15,6 +15,7 @@ from yarl import URL
 
 from kernlet.connectors import pool
 from kernlet.connectors.failures import retry_after
+from kernlet.connectors.http import merge_headers
 from kernlet.connectors.options import seconds, whole_number
 from kernlet.contents import to_text
 from kernlet.errors import FunctionError, FunctionTimeout
@@ -67,9 +68,7 @@ class HttpRequest:
             cookies = [pair for pair in old if pair[0] not in dict(new)] + new
             headers = {name: text for name, text in headers.items() if name.lower() != "cookie"}
             headers["Cookie"] = "; ".join(map("=".join, cookies))
-        replaced = {name.lower() for name in headers}
-        kept = {name: text for name, text in self.headers.items() if name.lower() not in replaced}
-        return dataclasses.replace(self, headers=kept | dict(headers))
+        return dataclasses.replace(self, headers=merge_headers(self.headers, headers))
 
 
 @dataclass(frozen=True, repr=False)
