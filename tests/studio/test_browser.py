@@ -245,3 +245,13 @@ async def test_a_narrow_window_cuts_no_label_and_shows_the_run(page):
     assert await page.locator("html, main h2, .settings .field").evaluate_all(cut) == []
     await page.keyboard.press("Control+Enter")
     await expect(page.get_by_role("tab", name="Result")).to_be_in_viewport()
+
+
+async def test_calls_that_were_not_run_are_on_the_page(studio, provider, page):
+    calling = "execution_settings: {default: {function_choice_behavior: {auto_invoke: false}}}"
+    studio.write("Support/Reply.yaml", f"template: Hi\n{calling}")
+    provider.script(call("shop-order", number=7))
+    await come_back(page)
+    await expect(page.locator(".message")).to_have_count(1)
+    await press(page, "Run")
+    await expect(page.locator(".outcome pre")).to_contain_text("shop.order")

@@ -178,3 +178,17 @@ async def test_a_dropped_setting_is_told_even_if_the_run_fails(studio, provider)
     draft = draft_of(template="Hi", execution_settings={"seed": 1})
     [warning] = warned(await studio.run(draft=draft, model="claude"))
     assert "'seed'" in warning
+
+
+async def test_calls_that_a_prompt_leaves_to_its_caller_are_shown_and_not_run(studio, provider):
+    provider.script(call("shop-order", number=7))
+    calling = {"function_choice_behavior": {"auto_invoke": False}}
+    seen = await studio.run(draft=draft_of(template="Hi", execution_settings={"default": calling}))
+    assert seen[-2]["calls"] == '→ shop.order {"number":7}'
+    assert (seen[-1], studio.ran) == ("[DONE]", [])
+
+
+async def test_a_filtered_answer_is_an_ending_and_not_a_failure(studio, provider):
+    provider.script(Turn("So", finish="content_filter"))
+    seen = await studio.run(draft=draft_of(template="Hi"))
+    assert seen[-2]["ending"] == "content_filter"

@@ -13,8 +13,8 @@ from kernlet.contents.arguments import match_name
 from kernlet.errors import ConfigurationError, ContentFilterError, TemplateError, report
 from kernlet.filters import Invocation, Rendering
 from kernlet.filters.chain import no_outcome
-from kernlet.functions import FunctionOptions, KernelFunction, Parameter
-from kernlet.functions.signature import Signature
+from kernlet.functions import FunctionOptions, KernelFunction, Parameter, Signature
+from kernlet.functions.runs import current_run
 from kernlet.prompts.config import PromptTemplateConfig
 from kernlet.prompts.selection import SettingsChoice
 from kernlet.settings import PromptExecutionSettings, SettingsLike
@@ -83,6 +83,7 @@ class PromptFunction(KernelFunction):
             return rendering.result
         if rendering.messages is None:
             raise no_outcome("messages")
+        run = current_run()  # its own. Inside another, such as a server's, nobody can resume it
         result = await Conversation(
             kernel,
             service,
@@ -91,7 +92,7 @@ class PromptFunction(KernelFunction):
             output=step.output,
             emit=step.emit,
             variables=rendering.arguments,
-            may_pause=not step.nested,
+            may_pause=not (step.nested or (run and run.parent)),
         ).run()
         if step.nested:
             self._check_ending(result)

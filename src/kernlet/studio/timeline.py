@@ -6,7 +6,7 @@ import itertools
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from kernlet import (
@@ -77,7 +77,8 @@ class Timeline:
             raise Rejection(422, "run_failed", scrub(explain(error), self._secrets)) from error
         result = stream.result
         seconds = time.perf_counter() - began
-        await self._send("done", ending=result.finish_reason, usage=result.usage, seconds=seconds)
+        ending, calls = result.finish_reason, self._shown("\n".join(_listed(result.calls)))
+        await self._send("done", ending=ending, calls=calls, usage=result.usage, seconds=seconds)
 
     async def _send(self, type: str, **fields: Any) -> None:
         await self._send_notices()
@@ -87,9 +88,7 @@ class Timeline:
         while self._told < len(self._notices):
             text = self._notices[self._told]
             self._told += 1
-            # How the run itself ended is told by its last event.
-            if not (self._root and text.startswith(f"{self._root.qualified_name} ended with")):
-                await self._events.send({"type": "warning", "text": self._scrubbed(text)})
+            await self._events.send({"type": "warning", "text": self._scrubbed(text)})
 
     def _scrubbed(self, value: Any) -> Any:
         """A function may return or raise anything that it can read, keys too."""
@@ -137,7 +136,10 @@ class Timeline:
 
     async def _invocation(self, context: Invocation, next: Next) -> None:
         function = context.function
-        if context.call or function is self._root:
+        if is_root := function is self._root:
+            # It is inside the server's run but no step of it: the page is told how it ended.
+            self._root, context.nested = None, False
+        if context.call or is_root:
             await next(context)
             return
         given = {k: v for k, v in context.arguments.items() if k in function.signature.by_name}
@@ -157,6 +159,9 @@ class Timeline:
             del self._approvals[id]
 
 
+def _listed(calls: Iterable[FunctionCall]) -> list[str]:
+    return [f"→ {call.name} {to_text(call.arguments)}" for call in calls]
+
+
 def _spoken(message: Message) -> str:
-    calls = [f"→ {call.name} {to_text(call.arguments)}" for call in message.calls]
-    return "\n".join(filter(None, [message.text, *calls]))
+    return "\n".join(filter(None, [message.text, *_listed(message.calls)]))

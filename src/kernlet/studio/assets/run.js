@@ -126,6 +126,7 @@ export function startRun(body, title) {
       fill(
         footer,
         ending && notice(ending, "warning"),
+        event.calls && detail("The model asked for these calls, which were not run", event.calls),
         el("p.hint", {}, `Done · ${measures(event)}`),
       );
     },
