@@ -252,3 +252,9 @@ async def test_a_called_prompts_fault_is_not_placed_in_the_callers_file(provider
     with pytest.raises(DocumentError) as caught:
         await kernel.invoke(KernelFunction.from_path(tmp_path / "outer.yaml"))
     assert (caught.value.path, caught.value.line) == (None, 3)
+
+
+@pytest.mark.parametrize("path", ["P/F", "P/F/skprompt.txt", "P/F/config.json"])
+def test_a_single_prompt_is_a_plugin_named_after_the_folder_above_it(tmp_path, path):
+    write(tmp_path, {"P/F/skprompt.txt": "a", "P/F/config.json": "{}"})
+    assert Kernel().add_plugin(tmp_path / path)["F"].qualified_name == "P.F"

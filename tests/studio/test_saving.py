@@ -121,7 +121,7 @@ async def test_no_path_leaves_the_folder(studio, tmp_path):
     studio.write("Loose/skprompt.txt", "x").with_name("config.json").symlink_to(outside / "new")
     studio.write(".git/hidden.yaml", "template: hush")
     paths = ["../outside/secret.yaml", str(secret), "link.yaml", "linked/secret.yaml", "Inner"]
-    for path in [*paths, "Loose", ".git/hidden.yaml", "a\0.yaml"]:
+    for path in [*paths, "Loose", ".git/hidden.yaml", "a\0.yaml", str(studio.reply)]:
         opened = await studio.http.get("/api/prompt", params={"path": path})
         draft = {"path": path, "files": {"prompt.yaml": "template: mine"}}
         saved = await studio.post("save", draft=draft, version="")

@@ -7,7 +7,7 @@ from kernlet.errors import ConfigurationError, DocumentError, report
 from kernlet.functions import KernelFunction, KernelPlugin
 from kernlet.functions.modules import import_file
 from kernlet.functions.plugins import module_functions
-from kernlet.prompts.files import TEMPLATE, entries, is_prompt, prompts_under
+from kernlet.prompts.files import CONFIG, TEMPLATE, entries, is_prompt, prompts_under
 
 
 def plugin_from_path(source: str | os.PathLike[str], python: bool) -> KernelPlugin:
@@ -17,7 +17,7 @@ def plugin_from_path(source: str | os.PathLike[str], python: bool) -> KernelPlug
         raise ConfigurationError(f"{path} is Python. Import it, and add the module.")
     if not path.is_dir() or any(entry.name.lower() == TEMPLATE for entry in entries(path)):
         function = KernelFunction.from_path(path)
-        above = Path(os.path.abspath(path)).parents[path.name.lower() == TEMPLATE]
+        above = Path(os.path.abspath(path)).parents[path.name.lower() in (TEMPLATE, CONFIG)]
         return KernelPlugin(above.name or function.name, [function])
     functions: list[KernelFunction] = []
     deeper: list[str] = []

@@ -11,6 +11,8 @@ from kernlet.settings import Budget, FunctionCallBehavior, PromptExecutionSettin
 from kernlet.templates.languages import compiler_for
 
 DEFAULT_KEYS = ("default", "default_value", "defaultValue")
+REQUIRED_KEYS = ("is_required", "required")
+CHOICE_KEYS = ("function_choice_behavior", "function_call_behavior")
 
 # Other names that .NET, SK's Python port and the providers have for a setting.
 OTHER_SETTING_NAMES = {
@@ -60,7 +62,7 @@ def _variables(top: Section) -> list[InputVariable]:
                 f"'{name}' is declared twice." if name else "A variable has no name."
             )
         default = section.take(Any, *DEFAULT_KEYS)
-        required = section.take(bool, "is_required", "required")
+        required = section.take(bool, *REQUIRED_KEYS)
         schema = _schema(section)
         # Old files give every variable an empty default, even one that they call required.
         if default == "" and (required or schema):
@@ -146,7 +148,7 @@ def _settings(section: Section) -> PromptExecutionSettings:
 
 def _calling(settings: Section) -> PromptExecutionSettings:
     """The settings that `function_choice_behavior` stands for."""
-    key = settings.spelling("function_choice_behavior", "function_call_behavior")
+    key = settings.spelling(*CHOICE_KEYS)
     if key is None:
         return PromptExecutionSettings()
     value = settings.data[key]

@@ -7,7 +7,12 @@ import msgspec
 from kernlet import DocumentError
 from kernlet.contents import to_text
 from kernlet.documents import parse_json
-from kernlet.prompts.generations import DEFAULT_KEYS, OTHER_SETTING_NAMES
+from kernlet.prompts.generations import (
+    CHOICE_KEYS,
+    DEFAULT_KEYS,
+    OTHER_SETTING_NAMES,
+    REQUIRED_KEYS,
+)
 from kernlet.prompts.sections import Section
 from kernlet.prompts.sources import Source
 from kernlet.studio.patches import Document, Keys
@@ -16,8 +21,6 @@ _SETTINGS = {
     name: (name, *OTHER_SETTING_NAMES.get(name, ()))
     for name in ("temperature", "top_p", "max_tokens", "seed")
 }
-_CHOICE = ("function_choice_behavior", "function_call_behavior")
-_REQUIRED = ("is_required", "required")
 # Where each generation keeps its variables and its settings, and what it calls a default.
 _OLDEST = (("input", "parameters"), ("completion",), "defaultValue")
 _MIDDLE = (("input_parameters",), ("models", 0), "default_value")
@@ -123,13 +126,13 @@ class Form:
         return found or [("default", self._settings_home)]
 
     def _choice(self, place: Keys) -> tuple[Keys, tuple[str, ...]]:
-        keys = self._find(place, *_CHOICE)
-        return (keys, ("type",)) if keys and isinstance(self._at(keys), dict) else (place, _CHOICE)
+        keys = self._find(place, *CHOICE_KEYS)
+        return (keys, ("type",)) if keys and type(self._at(keys)) is dict else (place, CHOICE_KEYS)
 
     def read(self, template: str) -> Fields:
         variables = []
         for origin, place in enumerate(self._variables()):
-            required = self.text(place, *_REQUIRED).lower()
+            required = self.text(place, *REQUIRED_KEYS).lower()
             # A variable with an empty default is optional, unless it is called required.
             blank = self._at(self._find(place, *DEFAULT_KEYS)) == ""
             variables.append(
@@ -166,7 +169,7 @@ class Form:
                 if name != "functions":
                     self.put(place, _SETTINGS[name], _typed(value.strip()))
                 else:
-                    self.put(*(self._choice(place) if value else (place, _CHOICE)), value)
+                    self.put(*(self._choice(place) if value else (place, CHOICE_KEYS)), value)
 
     def _write_variables(self, old: list[VariableFields], new: list[VariableFields]) -> None:
         kept = {variable.origin: variable for variable in new}
@@ -198,7 +201,7 @@ class Form:
             value = new.default if is_text else _typed(new.default)
             self.put(place, (self._default_key, *DEFAULT_KEYS), value)
         if new.required != old.required:
-            self.put(place, _REQUIRED, new.required)
+            self.put(place, REQUIRED_KEYS, new.required)
 
 
 def _typed(text: str) -> Any:

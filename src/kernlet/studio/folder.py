@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import threading
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from kernlet import ConfigurationError
 from kernlet.documents import read_text
@@ -39,7 +39,8 @@ class Folder:
         return real
 
     def _path(self, name: str) -> Path:
-        if "\0" in name or ".." in PurePosixPath(name).parts:
+        # Refused unseen, since on Windows even to resolve //host/share is to connect to that host.
+        if "\0" in name or Path(name).anchor or ".." in Path(name).parts:
             raise Rejection(403, "outside_folder", "That is not a path in the folder.")
         return self._inside(self.root / name)
 

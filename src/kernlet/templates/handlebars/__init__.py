@@ -1,6 +1,5 @@
 """Handlebars: `parse` gives a tree to inspect, and `Template` renders it."""
 
-from kernlet.templates.access import MISSING
 from kernlet.templates.handlebars.builtins import HELPERS, Helper
 from kernlet.templates.handlebars.evaluator import CallHook, Evaluation
 from kernlet.templates.handlebars.names import Names, ambiguity, names_set
@@ -27,7 +26,6 @@ from kernlet.templates.helpers import FUNCTIONS
 __all__ = [
     "FUNCTIONS",
     "HELPERS",
-    "MISSING",
     "Block",
     "Body",
     "Call",
