@@ -1,13 +1,17 @@
 """Each core feature through each interface, at its usual size and at ten times that.
 
 It prints CPU time, and the growth: ten times the job should cost about ten times as much. The model
-is a server in another process that answers at once.
+is a server in another process that answers at once. The command's time includes its start.
 """
 
 import asyncio
+import inspect
 import json
+import os
+import resource
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -72,23 +76,47 @@ async def echo(text: str) -> int:
     return len(text)
 
 
-def setup(url, feature, size):
-    """A kernel, and the history that each run starts from."""
+def job(feature, size):
+    """The model's name, the number of functions, and the history that each run starts from."""
     model = f"{feature}:{size}" if feature in ("chunks", "calls", "argument bytes") else "chat"
-    count = size if feature == "functions" else 1
-    functions = [KernelFunction.from_method(echo, name=f"f{n}") for n in range(count)]
     history = ChatHistory()
     for n in range(size if feature == "messages" else 1):
         add = history.add_assistant_message if n % 2 else history.add_user_message
         add("x" * size if feature == "prompt bytes" else f"message {n} " + "lorem ipsum " * 25)
-    return Kernel(OpenAIChat(model, base_url=url), plugins=[functions]), history
+    return model, size if feature == "functions" else 1, history
 
 
 async def streamed(kernel, history):
     return [chunk async for chunk in kernel.chat_stream(history, AUTO)]
 
 
-def cpu(loop, interface, kernel, history):
+def command_cpu(url, model, count, history):
+    """`kernlet ask` on piped text, or `kernlet run` on a prompt of many messages."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = inspect.getsource(echo)
+        plugin = Path(folder, "tools.py")
+        plugin.write_text("".join(source.replace("echo", f"f{n}") for n in range(count)))
+        verb, piped = ["ask"], history[0].text
+        if len(history) > 1:
+            tags = (f'<message role="{m.role}">{m.text}</message>' for m in history)
+            Path(folder, "skprompt.txt").write_text("\n".join(tags))
+            verb, piped = ["run", folder], ""
+        command = [sys.executable, "-m", "kernlet", *verb, "-m", f"openai:{model}", "-p", plugin]
+        variables = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "-", "PYTHONDONTWRITEBYTECODE": ""}
+        times = []
+        for _ in range(3):
+            start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            options = {"input": piped.encode(), "env": os.environ | variables}
+            subprocess.run(command, check=True, capture_output=True, **options)
+            times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start)
+    return sorted(times)[1] * 1e3
+
+
+def cpu(loop, interface, url, model, count, history):
+    if interface == "command":
+        return command_cpu(url, model, count, history)
+    functions = [KernelFunction.from_method(echo, name=f"f{n}") for n in range(count)]
+    kernel = Kernel(OpenAIChat(model, base_url=url), plugins=[functions])
     run = {
         "async": lambda h: loop.run(kernel.chat(h, AUTO)),
         "async stream": lambda h: loop.run(streamed(kernel, h)),
@@ -111,7 +139,7 @@ LARGE = {
     "argument bytes": 1_000_000,
     "calls": 1_000,
 }
-INTERFACES = ("async", "async stream", "sync", "sync stream")
+INTERFACES = ("async", "async stream", "sync", "sync stream", "command")
 
 
 def main():
@@ -125,9 +153,9 @@ def main():
                 cells = []
                 for interface in INTERFACES:
                     small, large = (
-                        cpu(loop, interface, *setup(url, feature, n)) for n in (size // 10, size)
+                        cpu(loop, interface, url, *job(feature, n)) for n in (size // 10, size)
                     )
-                    cells.append(f"{small:.1f} → {large:.1f}")
+                    cells.append(" → ".join(f"{ms:.{int(ms < 100)}f}" for ms in (small, large)))
                     worst = max(worst, large / small)
                 print(f"| {size:,} {feature} | {' | '.join(cells)} |", flush=True)
         finally:
