@@ -114,8 +114,19 @@ async def test_provider_keys_never_reach_the_page(studio, provider, monkeypatch)
     for fail in (True, False):
         response = await studio.post("run", function="careless.leak", values={"fail": fail})
         seen.append(await response.text())
-        assert "[key]" in seen[-1]
+        assert "[hidden]" in seen[-1]
     assert "Echo of" in str(seen) and studio.key[:8] not in str(seen)
+
+
+async def test_a_password_is_masked_where_json_escapes_it(studio, provider, monkeypatch):
+    def login() -> dict[str, str]:
+        return {"password": 'open "sesame" now'}
+
+    monkeypatch.setenv("SHOP_PASSWORD", login()["password"])
+    studio.kernel.add_plugin([login], "careless")
+    provider.script(call("careless-login"), "Done.")
+    seen = str(await studio.run(chat={"id": "a", "text": "Log in", "first": True}))
+    assert "[hidden]" in seen and "sesame" not in seen
 
 
 async def test_a_chat_that_is_gone_is_not_silently_begun_again(studio):

@@ -21,10 +21,10 @@ from kernlet import (
     Message,
     Stream,
 )
-from kernlet.connectors.failures import scrub
 from kernlet.contents import to_text
 from kernlet.contents.values import to_plain
 from kernlet.filters import Invocation, ModelCall, ModelRequest, Next
+from kernlet.plugins.guards import Secrets
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
 from kernlet.studio.notices import collect_notices
@@ -56,7 +56,8 @@ class Timeline:
         self._told = 0
         named = ("KEY", "TOKEN", "SECRET", "PASSWORD")
         values = (v.strip() for k, v in os.environ.items() if k.upper().endswith(named))
-        self._secrets = [value for value in values if len(value) >= 12]
+        # A function may return or raise anything that it can read, keys too.
+        self._hide = Secrets(value for value in values if len(value) >= 12).hide
         kernel.approver = self._approve
         for filter in (self._request, self._model_call, self._invocation):
             kernel.add_filter(filter)
@@ -74,7 +75,7 @@ class Timeline:
                             await self._send("reasoning", text=chunk.reasoning)
         except Exception as error:
             await self._send_notices()
-            raise Rejection(422, "run_failed", scrub(explain(error), self._secrets)) from error
+            raise Rejection(422, "run_failed", self._hide(explain(error))) from error
         result = stream.result
         seconds = time.perf_counter() - began
         ending, calls = result.finish_reason, self._shown("\n".join(_listed(result.calls)))
@@ -82,23 +83,17 @@ class Timeline:
 
     async def _send(self, type: str, **fields: Any) -> None:
         await self._send_notices()
-        await self._events.send({"type": type} | self._scrubbed(to_plain(fields)))
+        await self._events.send({"type": type} | self._hide(to_plain(fields)))
 
     async def _send_notices(self) -> None:
         while self._told < len(self._notices):
             text = self._notices[self._told]
             self._told += 1
-            await self._events.send({"type": "warning", "text": self._scrubbed(text)})
-
-    def _scrubbed(self, value: Any) -> Any:
-        """A function may return or raise anything that it can read, keys too."""
-        if isinstance(value, dict):
-            return {key: self._scrubbed(item) for key, item in value.items()}
-        return scrub(value, self._secrets) if isinstance(value, str) else value
+            await self._events.send({"type": "warning", "text": self._hide(text)})
 
     def _shown(self, value: Any) -> str:
         try:
-            text = scrub(to_text(value), self._secrets)
+            text: str = self._hide(to_text(value))
         except ArgumentError:
             return f"({type(value).__name__})"
         more = len(text) - MAX_SHOWN
