@@ -177,7 +177,7 @@ async def test_an_evaluation_shows_its_calls_and_keeps_results_after_a_failure()
 
     template = hb.Template("{{set 'n' (Hall-double 2)}}{{n}}{{Hall-double 'x'}}")
     arguments = {}
-    evaluation = template.evaluation(Rendition(kernel(), arguments), hook)
+    evaluation = template.strict_evaluation(Rendition(kernel(), arguments), hook, ())
     with pytest.raises(Exception, match="Wrong value for parameter 'n'"):
         await evaluation.run()
     assert steps == [(11, [2]), (34, ["x"])]

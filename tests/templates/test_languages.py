@@ -261,6 +261,8 @@ async def test_an_error_in_a_partial_names_it(format):
         PromptTemplate("", format=format, partials={"part": "a\n{{ ) }}"})
     with pytest.raises(TemplateError, match=r"line 2, column \d+: There is no partial 'part'"):
         await render(format, "a\nb" + INCLUDES[format])
+    with pytest.raises(TemplateError, match="Did you mean 'parts'"):
+        await render(format, INCLUDES[format], partials={"parts": ""})
     with pytest.raises(ConfigurationError, match="must be text"):
         PromptTemplate("", format=format, partials={"part": None})
 

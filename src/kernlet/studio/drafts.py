@@ -17,6 +17,7 @@ from kernlet.studio.patches import Document
 
 YAML = "prompt.yaml"
 
+Json = dict[str, Any]
 Texts = dict[str, str]
 """A prompt's files by their part: `YAML` alone, or `TEMPLATE` and `CONFIG`."""
 
@@ -81,13 +82,13 @@ def renamed(texts: Texts, name: str) -> Texts:
     return texts
 
 
-def problems_of(texts: Texts) -> list[dict[str, Any]]:
+def problems_of(texts: Texts) -> list[Json]:
     """What `kernlet check` would say of the files."""
     with _on_disk(texts) as path:
         return [placed(problem, texts) for problem in find_problems(path)]
 
 
-def placed(error: DocumentError, texts: Texts) -> dict[str, Any]:
+def placed(error: DocumentError, texts: Texts) -> Json:
     """A problem with its line in its file, and in the template if that is where it is."""
     file = Path(error.path or "").name
     template_line = error.line if file == TEMPLATE else None

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from aiohttp import web
@@ -15,13 +15,11 @@ from kernlet.server.chat import model_names
 from kernlet.server.rejections import Rejection
 from kernlet.server.runs import Runs
 from kernlet.server.safety import read_json
-from kernlet.studio.drafts import YAML, Draft, read_fields, renamed
+from kernlet.studio.drafts import YAML, Draft, Json, Texts, read_fields, renamed
 from kernlet.studio.folder import Folder
 from kernlet.studio.library import Library
 from kernlet.studio.preview import preview
 from kernlet.studio.timeline import explain
-
-Json = dict[str, Any]
 
 _TEMPLATE = """\
 <message role="system">You are a helpful assistant.</message>
@@ -73,11 +71,7 @@ class EditRoutes:
         return await _answer(lambda: about | {"plugins": self._library.listing()})
 
     async def open(self, request: web.Request) -> web.Response:
-        def work() -> Json:
-            files, version = self._folder.read(request.query.get("path", ""))
-            return {"files": files, "version": version, "fields": read_fields(files)}
-
-        return await _answer(work)
+        return await _answer(lambda: _opened(*self._folder.read(request.query.get("path", ""))))
 
     async def preview(self, request: web.Request) -> web.Response:
         async with self._runs.admit():
@@ -93,8 +87,7 @@ class EditRoutes:
 
         def work() -> Json:
             files = asked.draft.texts()
-            version = self._folder.save(asked.draft.path, files, asked.version)
-            return {"files": files, "version": version, "fields": read_fields(files)}
+            return _opened(files, self._folder.save(asked.draft.path, files, asked.version))
 
         return await _answer(work)
 
@@ -107,6 +100,10 @@ class EditRoutes:
             return {"path": self._folder.create(asked.plugin, asked.name, texts, is_copy)}
 
         return await _answer(work)
+
+
+def _opened(files: Texts, version: str) -> Json:
+    return {"files": files, "version": version, "fields": read_fields(files)}
 
 
 async def _answer(work: Callable[[], Json]) -> web.Response:

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from kernlet import DocumentError, Kernel, KernelError, KernelFunction, KernelPlugin
 from kernlet.prompts.files import read_prompt
 from kernlet.server.rejections import Rejection
+from kernlet.studio.drafts import Json
 from kernlet.studio.folder import Folder
-
-Json = dict[str, Any]
 
 
 @dataclass

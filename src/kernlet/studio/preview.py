@@ -22,13 +22,11 @@ from kernlet.contents import to_text
 from kernlet.filters import Invocation, ModelRequest, Next, Rendering
 from kernlet.prompts.function import PromptFunction
 from kernlet.services import ChatRequest, Reply
-from kernlet.studio.drafts import Draft, placed, problems_of, read_fields
+from kernlet.studio.drafts import Draft, Json, placed, problems_of, read_fields
 from kernlet.studio.notices import collect_notices
 from kernlet.templates import RenderedPrompt, Segment
 from kernlet.templates.markup import read_sections
 from kernlet.tokens import estimate_request
-
-Json = dict[str, Any]
 
 
 async def preview(kernel: Kernel, draft: Draft, values: Json, model: str | None) -> Json:

@@ -27,9 +27,9 @@ from kernlet.filters import Invocation, ModelCall, ModelRequest, Next
 from kernlet.plugins.guards import Secrets
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
+from kernlet.studio.drafts import Json
 from kernlet.studio.notices import collect_notices
 
-Json = dict[str, Any]
 Approvals = dict[str, asyncio.Future[Decision]]
 
 MAX_SHOWN = 20_000

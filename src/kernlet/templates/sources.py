@@ -1,8 +1,13 @@
 """The text of a template, and errors that point into it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kernlet.errors import KernelError, TemplateError
+from kernlet.errors import KernelError, TemplateError, suggest
+
+
+def no_partial(name: str, known: Iterable[str]) -> str:
+    return f"There is no partial '{name}'.{suggest(name, known) or ' Give it in partials=.'}"
 
 
 @dataclass(frozen=True, slots=True)

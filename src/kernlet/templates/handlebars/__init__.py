@@ -1,7 +1,6 @@
 """Handlebars: `parse` gives a tree to inspect, and `Template` renders it."""
 
-from kernlet.templates.handlebars.builtins import HELPERS, Helper
-from kernlet.templates.handlebars.evaluator import CallHook, Evaluation
+from kernlet.templates.handlebars.builtins import HELPERS
 from kernlet.templates.handlebars.names import Names, ambiguity, names_set
 from kernlet.templates.handlebars.parser import parse
 from kernlet.templates.handlebars.template import Template
@@ -29,10 +28,7 @@ __all__ = [
     "Block",
     "Body",
     "Call",
-    "CallHook",
-    "Evaluation",
     "Expression",
-    "Helper",
     "InlinePartial",
     "Literal",
     "Names",

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from kernlet.errors import TemplateError, suggest
+from kernlet.errors import TemplateError
 from kernlet.templates.access import MISSING
 from kernlet.templates.handlebars.scopes import Closure, Frame, Scope
 from kernlet.templates.handlebars.tree import Body, InlinePartial, Partial
 from kernlet.templates.limits import Budget, check_size
 from kernlet.templates.segments import Authored, Segment
+from kernlet.templates.sources import no_partial
 
 
 def enter_partial(
@@ -21,7 +22,7 @@ def enter_partial(
     given = None if node.body is None else Closure(node.body, frame.source, scope)
     found = frame.block if name == "@partial-block" else frame.partials.get(name)
     if (partial := found or given) is None:
-        raise TemplateError(f"There is no partial '{name}'.{suggest(name, frame.partials)}")
+        raise TemplateError(no_partial(name, frame.partials))
     if named and (this is None or this is MISSING or isinstance(this, Mapping)):
         this, named = ChainMap(named, this or {}), {}  # type: ignore[arg-type]
     home, block = partial.scope, given or frame.block

@@ -26,14 +26,10 @@ class Template:
         except RecursionError as error:  # a very long chain of partials
             raise main.source.failure(0, error) from None
 
-    def evaluation(self, rendition: Rendition, hook: CallHook | None = None) -> Evaluation:
-        """A rendering to `run`, for a caller that wants to watch its calls and variables."""
-        return Evaluation(self.tree, self._frame, rendition, hook)
-
     def strict_evaluation(
         self, rendition: Rendition, hook: CallHook, calls: Container[int]
     ) -> Evaluation:
-        """`evaluation` by the rules of plans. `calls` has the offsets of the paths that call."""
+        """A rendering to `run` by plans' rules. `calls` has the offsets of the paths that call."""
         return StrictEvaluation(self.tree, self._frame, rendition, hook, calls)
 
     async def render(self, rendition: Rendition) -> list[Segment]:

@@ -21,6 +21,7 @@ from kernlet.templates.jinja.compiler import Compiled
 from kernlet.templates.languages import Rendition
 from kernlet.templates.limits import Budget, bounded
 from kernlet.templates.segments import Authored, Fragment, flatten
+from kernlet.templates.sources import no_partial
 from kernlet.templates.views import attribute, view
 
 _OWN_OBJECTS = (LoopContext, Namespace, Cycler, Macro, TemplateModule, BlockReference)
@@ -180,6 +181,7 @@ class _Loader(jinja2.BaseLoader):
     ) -> jinja2.Template:
         assert isinstance(environment, Sandbox)
         if not isinstance(name, str) or name not in environment.compiled:
-            raise jinja2.TemplateNotFound(name, f"There is no partial '{name}'.")
+            problem = no_partial(str(name), filter(None, environment.compiled))
+            raise jinja2.TemplateNotFound(name, problem)
         environment.budget.step()
         return environment.instantiate(name)

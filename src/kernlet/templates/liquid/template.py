@@ -12,7 +12,7 @@ from kernlet.templates.limits import Budget
 from kernlet.templates.liquid.engine import Buffer, Context, Engine, budget
 from kernlet.templates.liquid.roles import with_role_tags
 from kernlet.templates.segments import Segment, flatten
-from kernlet.templates.sources import Source
+from kernlet.templates.sources import Source, no_partial
 from kernlet.templates.views import variables_view
 
 _LIQUIDS_OWN = ("now", "today", "forloop")
@@ -66,21 +66,16 @@ class Template:
         if type(error) is LiquidError and error.__cause__:
             error = error.__cause__
         assert isinstance(error, Exception)
-        frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)]
-        tokens = [getattr(owner, "token", None) for owner in _owners(frames, error)]
+        passed = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        owners = [each for each in (*passed, error) if isinstance(each, liquid.Node | LiquidError)]
         offset = len(source.text)  # an error with no token is about the end
-        for token in tokens:
+        for token in [getattr(owner, "token", None) for owner in owners]:
             if token and token.start_index >= 0 and token.source in self._sources:
                 source, offset = self._sources[token.source], token.start_index
         if isinstance(error, TemplateNotFoundError):
-            return source.error(offset, f"There is no partial '{error.message}'.")
+            return source.error(offset, no_partial(str(error.message), self._engine.partials))
         if isinstance(error, LiquidSyntaxError):
             return source.syntax_error(offset, str(error.message))
         if isinstance(error, LiquidError):
             return source.error(offset, str(error.message))
         return source.failure(offset, error)
-
-
-def _owners(frames: list[dict[str, object]], error: Exception) -> list[object]:
-    nodes = [names.get("self") for names in frames]
-    return [owner for owner in (*nodes, error) if isinstance(owner, liquid.Node | LiquidError)]
