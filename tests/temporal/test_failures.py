@@ -24,6 +24,7 @@ from kernlet.temporal import (
     RemoteError,
     RunStuck,
     client,
+    create_replayer,
     create_worker,
 )
 from kernlet.testing import ScriptedChat
@@ -207,3 +208,14 @@ async def test_when_time_is_up_only_a_call_that_began_is_in_doubt(provider, runs
     unanswered, *begun = outputs(caught.value.history)
     assert "It did not run" in unanswered
     assert ["outcome unknown" in text for text in begun] == [True, True]
+
+
+async def test_a_template_that_picks_at_random_replays(provider, runs, serve, queue):
+    source = "{% for _ in range(20) %}{% if [0, 1] | random %}{{ p.pin() }}{% endif %}{% endfor %}."
+    kernel = provider.kernel(KernelFunction.from_prompt(source, name="pick", format="jinja2"), pin)
+    await serve(kernel)
+    run = await runs.invoke(queue, "p.pick")
+    await run.result()
+    history = await run.handle.fetch_history()
+    for _ in range(5):
+        await create_replayer(kernel).replay_workflow(history)

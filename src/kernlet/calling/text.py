@@ -8,13 +8,22 @@ from kernlet.contents import Emit, Image
 from kernlet.errors import ConfigurationError
 from kernlet.services import ChatRequest, ChatService, Reply, TextService
 
+_ORIGINAL = "_kernlet_text_service"
+
 
 def as_chat(service: Any) -> ChatService:
     if hasattr(service, "complete"):
         return service  # type: ignore[no-any-return]
     from kernlet.connectors import EmulatedFunctionCalling
 
-    return EmulatedFunctionCalling(_Transcribed(service))
+    chat = EmulatedFunctionCalling(_Transcribed(service))
+    vars(chat)[_ORIGINAL] = service
+    return chat
+
+
+def original_of(service: ChatService) -> ChatService | TextService:
+    """The service that `as_chat` was given."""
+    return getattr(service, _ORIGINAL, service)
 
 
 class _Transcribed:

@@ -1,8 +1,12 @@
-"""What the code around a connector can switch off in it."""
+"""What the code around a connector or a template can switch in it."""
 
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from kernlet.errors import RunStopped
+
+if TYPE_CHECKING:
+    from random import Random
 
 
 class RequestForbidden(RunStopped):
@@ -11,6 +15,9 @@ class RequestForbidden(RunStopped):
 
 caller_retries = ContextVar("kernlet_caller_retries", default=False)
 """Set by a caller that retries requests itself, so that they are not retried twice over."""
+
+randomness: "ContextVar[Random | None]" = ContextVar("kernlet_randomness", default=None)
+"""Set by a caller that replays a run, so that a template picks the same again."""
 
 bans: list[object] = []
 """One list for the process, so that a ban holds on every thread."""

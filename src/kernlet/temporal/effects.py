@@ -29,6 +29,7 @@ from kernlet import (
 )
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.effects import Effects
+from kernlet.calling.text import original_of
 from kernlet.contents import Emit
 from kernlet.filters import Invocation, ModelCall, ModelRequest
 from kernlet.functions.approval import Paused
@@ -74,10 +75,7 @@ class DurableEffects(Effects):
 
     async def request(self, step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
         run.check_tokens()
-        request = step.request
-        own: Any = step.service
-        while not any(own is each for each in self._kernel.services):
-            own = own._service  # the loop wraps a text service
+        request, own = step.request, original_of(step.service)
         service = self._kernel.services.names_of(own)[0]
         done = await self._perform(
             "request",

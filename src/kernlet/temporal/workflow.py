@@ -15,6 +15,7 @@ from kernlet.filters import Invocation
 from kernlet.functions.types import SchemaType, python_type
 from kernlet.planners import HandlebarsPlan
 from kernlet.runtime import telemetry
+from kernlet.runtime.switches import randomness
 from kernlet.temporal.effects import DurableEffects
 from kernlet.temporal.errors import Fault, LimitReached
 from kernlet.temporal.payloads import (
@@ -49,6 +50,7 @@ class RunWorkflow:
     @workflow.run
     async def run(self, raw: RawValue) -> RawValue:
         telemetry.muted.set(True)  # a replay would record everything again
+        randomness.set(workflow.random())
         try:
             result = await self._work(load_job(raw))
             return _fitted(Outcome.of(result))

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import inspect
+import random
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from jinja2.filters import make_attrgetter
 from markupsafe import Markup
 
 from kernlet.errors import TemplateError
+from kernlet.runtime.switches import randomness
 from kernlet.templates.access import MISSING
 from kernlet.templates.helpers import to_json
 from kernlet.templates.limits import (
@@ -114,9 +116,18 @@ def _join(environment: Environment, items: Any, d: Any = "", attribute: Any = No
     return text(d).join(map(text, items))
 
 
+@pass_environment
+def _random(environment: Environment, items: Any) -> Any:
+    try:
+        return (randomness.get() or random).choice(items)
+    except IndexError:
+        return environment.undefined("No random item, sequence was empty.")
+
+
 _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "attr": pass_environment(lambda environment, value, name: environment.getattr(value, name)),
     "join": _join,
+    "random": _random,
     "string": text,
     "safe": lambda value: value,  # there is no escaping to turn off, and it grants no markup
     "tojson": lambda value, indent=None: to_json(real(value), indent),
