@@ -96,7 +96,7 @@ async def test_leaving_while_a_call_waits_ends_the_run(studio):
     assert studio.ran == []
 
 
-async def test_provider_keys_never_reach_the_page(studio, provider, monkeypatch):
+async def test_provider_keys_never_reach_the_page(studio, provider):
     def leak(fail: bool) -> str:
         if fail:
             raise ValueError(f"sent {studio.key}")
@@ -109,7 +109,6 @@ async def test_provider_keys_never_reach_the_page(studio, provider, monkeypatch)
     )
     seen = [await studio.run(draft=draft), await studio.run(draft=draft)]
     seen.append(await (await studio.http.get("/api/overview")).text())
-    monkeypatch.setenv("openai_api_key", studio.key + "\n")
     studio.kernel.add_plugin([leak], "careless")
     for fail in (True, False):
         response = await studio.post("run", function="careless.leak", values={"fail": fail})
@@ -122,7 +121,7 @@ async def test_a_password_is_masked_where_json_escapes_it(studio, provider, monk
     def login() -> dict[str, str]:
         return {"password": 'open "sesame" now'}
 
-    monkeypatch.setenv("SHOP_PASSWORD", login()["password"])
+    monkeypatch.setenv("shop_password", login()["password"] + "\n")
     studio.kernel.add_plugin([login], "careless")
     provider.script(call("careless-login"), "Done.")
     seen = str(await studio.run(chat={"id": "a", "text": "Log in", "first": True}))

@@ -6,6 +6,7 @@ import io
 import itertools
 import random
 import time
+import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -36,6 +37,12 @@ MAX_RETRY_WAIT = 60.0
 _SHORTEST_SECRET = 8
 # What a decoder raises when a reply is not in the shape of its format.
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_secrets_of: "weakref.WeakKeyDictionary[Endpoint, list[str]]" = weakref.WeakKeyDictionary()
+
+
+def secrets_in_use() -> list[str]:
+    """Those of every service in the process, however it is wrapped, for masking."""
+    return [secret for secrets in _secrets_of.copy().values() for secret in secrets]
 
 
 class _Delivery(Exception):
@@ -74,6 +81,7 @@ class Endpoint:
             raise ConfigurationError("Give a key or a password in base_url, but not both.")
         known = (*secrets, self._base.password, *self._base.query.values())
         self._secrets = [text for text in known if text and len(text) >= _SHORTEST_SECRET]
+        _secrets_of[self] = self._secrets
         self._authorize = authorize
         self._max_retries = max_retries
         self._timeout = timeout

@@ -21,6 +21,7 @@ from kernlet import (
     Message,
     Stream,
 )
+from kernlet.connectors.http import secrets_in_use
 from kernlet.contents import to_text
 from kernlet.contents.values import to_plain
 from kernlet.filters import Invocation, ModelCall, ModelRequest, Next
@@ -55,7 +56,8 @@ class Timeline:
         self._notices: list[str] = []
         self._told = 0
         named = ("KEY", "TOKEN", "SECRET", "PASSWORD")
-        values = (v.strip() for k, v in os.environ.items() if k.upper().endswith(named))
+        values = [v.strip() for k, v in os.environ.items() if k.upper().endswith(named)]
+        values += secrets_in_use()
         # A function may return or raise anything that it can read, keys too.
         self._hide = Secrets(value for value in values if len(value) >= 12).hide
         kernel.approver = self._approve
