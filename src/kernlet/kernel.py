@@ -266,9 +266,9 @@ class Kernel:
         context: Any,
     ) -> Invocation:
         function = self.plugins.resolve(function)
-        values = KernelArguments(arguments)
-        if variables:
-            function.signature.check_keywords(variables, function.qualified_name)
+        function.signature.check_keywords(variables, function.qualified_name)
+        values = KernelArguments(variables if arguments is None else arguments)
+        if variables and arguments is not None:
             values.assign(variables)
         chosen = PromptExecutionSettings.of(settings)
         return Invocation(self, function, values, chosen, context, output)

@@ -187,6 +187,13 @@ async def test_a_bad_call_goes_back_to_the_model(provider, chat, turn, told):
     assert re.search(told, provider.said[-1][1])
 
 
+async def test_an_illegal_name_is_not_sent_back(provider, chat):
+    kernel = provider.script(call("functions.p-weather", city="a")).kernel(weather)
+    await chat(kernel, asking(), AUTO)
+    (echoed,) = provider.last["messages"][-2]["tool_calls"]
+    assert re.fullmatch(r"[\w-]{1,64}", echoed["function"]["name"], re.ASCII)
+
+
 async def test_the_model_cannot_set_what_is_injected(provider, chat):
     def order(kernel: Kernel, variables: KernelArguments, service: str):
         return [service, type(kernel).__name__, variables]

@@ -47,6 +47,13 @@ async def test_a_result_is_the_same_text_in_a_template_and_to_the_model(provider
     assert str(await PromptTemplate("{{p.f}}").render(kernel)) == text
 
 
+async def test_a_result_passed_on_is_its_text_without_its_history(provider):
+    kernel = provider.script("Oslo").kernel()
+    city = await kernel.invoke_prompt("A private question")
+    await kernel.invoke_prompt("Describe {{$city}} and {{$all}}", city=city, all=[city])
+    assert provider.said[-1] == ("user", 'Describe Oslo and ["Oslo"]')
+
+
 @pytest.mark.parametrize(
     ("value", "text"),
     [

@@ -30,7 +30,7 @@ async def render(
 
     kernel = kernel.copy()
     kernel.add_filter(keep, on=Rendering)
-    async with Run(context, None):
+    with Run(context):
         bound = prompt.signature.bind(values, prompt.name)
         await prompt.call(Invocation(kernel, prompt, values, context=context), bound)
     messages = (rendered[0].messages or []) if rendered else []

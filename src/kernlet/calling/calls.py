@@ -94,10 +94,11 @@ class CallRunner:
             nested=True,
             decision=decision,
             key=self.key,
+            may_pause=self.may_pause,
+            on_start=self.on_begin and functools.partial(self.on_begin, asked),
         )
-        on_start = self.on_begin and functools.partial(self.on_begin, asked)
         try:
-            result = await function.invoke(invocation, pause=self.may_pause, on_start=on_start)
+            result = await function.invoke(invocation)
         except RunStopped:
             raise
         except SystemExit as exit:  # as argparse does on a bad value, which a model may well give

@@ -80,15 +80,15 @@ class Conversation:
         self._results: list[CallResult] = []
 
     async def run(self, decisions: Decisions | None = None) -> FunctionResult[Any]:
-        with telemetry.span("invoke_agent", {"gen_ai.operation.name": "invoke_agent"}):
-            async with self._run:
-                with self._ledger:
-                    settled = self._settle(decisions or {})
-                    ended = settled and await self._call(self._history.pending_calls, settled)
-                    return ended or await self._converse()
+        span = telemetry.span("invoke_agent", {"gen_ai.operation.name": "invoke_agent"})
+        with span, self._run, self._ledger:
+            return await self._run.in_time(self._converse(decisions or {}))
 
-    async def _converse(self) -> FunctionResult[Any]:
+    async def _converse(self, decisions: Decisions) -> FunctionResult[Any]:
         history, repairs = self._history, 0
+        settled = self._settle(decisions)
+        if settled and (ended := await self._call(history.pending_calls, settled)):
+            return ended
         choice = self._behavior.choice
         if choice == "required" and history[-1].output:
             choice = "auto"  # a run that is resumed has made its required call

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.functions import KernelFunction
@@ -23,14 +24,29 @@ async def run_pipeline(
     settings: PromptExecutionSettings,
     context: Any,
 ) -> FunctionResult[Any]:
+    with (
+        telemetry.span("invoke_workflow", {"gen_ai.operation.name": "invoke_workflow"}),
+        Run(context, settings.budget) as run,
+    ):
+        result = await run.in_time(_in_turn(kernel, variables, functions, settings))
+        return replace(result, usage=run.usage, variables=variables)
+
+
+async def _in_turn(
+    kernel: Kernel,
+    variables: KernelArguments,
+    functions: Sequence[KernelFunction],
+    settings: PromptExecutionSettings,
+) -> FunctionResult[Any]:
     result: FunctionResult[Any] = FunctionResult(variables.get("input"))
-    with telemetry.span("invoke_workflow", {"gen_ai.operation.name": "invoke_workflow"}):
-        async with Run(context, settings.budget) as run:
-            for function in functions:
-                outcome = await function.invoke_as_step(kernel, variables, settings=settings)
-                value = outcome.value
-                if value is None and function.output_schema == {"type": "null"}:
-                    continue  # declared `-> None`, so it has no result to pass on
-                result = outcome
-                variables.assign(value if isinstance(value, KernelArguments) else {"input": value})
-            return dataclasses.replace(result, usage=run.usage, variables=variables)
+    for function in functions:
+        outcome = await function.invoke_as_step(kernel, variables, settings=settings)
+        value = outcome.value
+        if value is None and function.output_schema == {"type": "null"}:
+            continue  # declared `-> None`, so it has no result to pass on
+        result = outcome
+        if isinstance(value, KernelArguments):
+            variables.assign(value)
+        else:
+            variables.assign({"input": value})
+    return result

@@ -1,9 +1,9 @@
 """A run as the commands show it, with its pauses for approval."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import replace
 
 from kernlet import CallResult, ChatHistory, FunctionResult, Kernel, Stream
 from kernlet.cli.approvals import NO_ANSWER, ask_approval
@@ -26,7 +26,7 @@ def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> Fu
                 history.add(CallResult(call, "The user stopped this call.").to_message())
             raise
         resumed = show(kernel.chat_stream(history, _AUTO, decisions=decisions), answer=answer)
-        result = dataclasses.replace(
+        result = replace(
             resumed,
             usage=result.usage + resumed.usage,
             call_results=result.call_results + resumed.call_results,

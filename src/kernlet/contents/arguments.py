@@ -10,20 +10,21 @@ class KernelArguments(dict[str, Any]):
     """Variables of any type. A positional value that is not a mapping is `input`."""
 
     def __init__(self, values: Any = None, /, **variables: Any) -> None:
-        if values is None:
+        if isinstance(values, (dict, Mapping)):
+            self.update(values)
+        elif values is not None:
+            if "input" in variables:
+                raise ArgumentError("'input' was given twice: by position and by name.")
+            self["input"] = values
+        if variables:
             self.update(variables)
-        elif isinstance(values, (dict, Mapping)):
-            self.update(values, **variables)
-        elif "input" in variables:
-            raise ArgumentError("'input' was given twice: by position and by name.")
-        else:
-            self.update(variables, input=values)
 
     def assign(self, values: Mapping[str, Any]) -> None:
         """Like `update`, but no old value lives on under its name in another letter case."""
-        if others := self and self.keys() - values.keys():
-            folded = {name.casefold() for name in values}
-            for name in others:
+        names = "".join((*self, *values))
+        if names != names.casefold():
+            folded = set(map(str.casefold, values))
+            for name in self.keys() - values.keys():
                 if name.casefold() in folded:
                     del self[name]
         self.update(values)

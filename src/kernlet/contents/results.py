@@ -1,7 +1,6 @@
 """What a run gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -41,8 +40,7 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
 NO_USAGE = Usage()
 
 
-@dataclass(slots=True)
-class FunctionResult(Generic[T]):
+class FunctionResult(msgspec.Struct, Generic[T]):
     """The outcome of a function, a prompt, a pipeline or a chat.
 
     Attributes:
@@ -60,12 +58,12 @@ class FunctionResult(Generic[T]):
     value: T
     usage: Usage = NO_USAGE
     finish_reason: FinishReason | None = None
-    calls: list[FunctionCall] = field(default_factory=list)
-    call_results: list[CallResult] = field(default_factory=list, repr=False)
-    choices: Sequence[Message] = field(default=(), repr=False)
-    history: ChatHistory | None = field(default=None, repr=False, compare=False)
-    variables: dict[str, Any] = field(default_factory=dict, repr=False)
-    metadata: dict[str, Any] = field(default_factory=dict, repr=False)
+    calls: list[FunctionCall] = []
+    call_results: list[CallResult] = []
+    choices: Sequence[Message] = ()
+    history: ChatHistory | None = None
+    variables: dict[str, Any] = {}
+    metadata: dict[str, Any] = {}
 
     @property
     def text(self) -> str:
@@ -76,3 +74,9 @@ class FunctionResult(Generic[T]):
 
     def __str__(self) -> str:
         return self.text
+
+    __kernlet_format__ = __str__  # in a prompt it is its text, and not its history as well
+
+    def __repr__(self) -> str:
+        shown = ("value", "usage", "finish_reason", "calls")
+        return f"FunctionResult({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"

@@ -7,8 +7,9 @@ outcome and not call `next` at all.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from kernlet.contents import (
     CallResult,
@@ -30,8 +31,11 @@ Next = Callable[[Any], Awaitable[None]]
 Filter = Callable[[Any, Next], Awaitable[None]]
 
 
-@dataclass(slots=True, repr=False)
-class Invocation:
+class _Step(msgspec.Struct, eq=False):
+    __repr__ = object.__repr__  # its fields hold the caller's context, which may be secret
+
+
+class Invocation(_Step):
     """A function is about to run, whoever asked for it.
 
     Attributes:
@@ -60,10 +64,14 @@ class Invocation:
     result: FunctionResult[Any] | None = None
     key: str | None = None
     started: bool = False
+    # The kernel's own: whether a need for approval pauses the run, what is told just before the
+    # function begins, and the values that decisions have covered.
+    may_pause: bool = False
+    on_start: Callable[[], None] | None = None
+    approved: tuple[dict[str, Any], ...] = ()
 
 
-@dataclass(slots=True, repr=False)
-class Rendering:
+class Rendering(_Step):
     """A prompt is about to become `messages`. With `result` set, no model is asked."""
 
     kernel: Kernel
@@ -74,8 +82,7 @@ class Rendering:
     result: FunctionResult[Any] | None = None
 
 
-@dataclass(slots=True, repr=False)
-class ModelRequest:
+class ModelRequest(_Step):
     """A request is about to go to `service`. `next` returns when the whole reply has come."""
 
     kernel: Kernel
@@ -87,8 +94,7 @@ class ModelRequest:
     reply: Reply | None = None
 
 
-@dataclass(slots=True, repr=False)
-class ModelCall:
+class ModelCall(_Step):
     """A model asked for a call, good or bad. Set `stop` to end the loop after this round."""
 
     kernel: Kernel

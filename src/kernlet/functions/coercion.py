@@ -13,9 +13,11 @@ from kernlet.contents.arguments import match_name
 from kernlet.contents.schema_kinds import KINDS, alternatives, kinds
 
 Json = dict[str, Any]
+Path = tuple[str | int, ...]
 
 NO_JSON_FORM = "A Python object, which only code can pass."
 _NUMERIC = frozenset({"integer", "number"})
+_DIGITS = _NUMERIC | {"string"}
 _TIMES = ("date", "date-time", "time")
 _NUMBER = re.compile(r"\s*+[+-]?\d*+\.?\d*+\s*")
 _WHOLE = re.compile(r"\s*([+-]?[0-9]{1,1000})(\.0*)?\s*")
@@ -24,9 +26,31 @@ _WHOLE = re.compile(r"\s*([+-]?[0-9]{1,1000})(\.0*)?\s*")
 class Mismatch(Exception):
     """A value does not fit its type. `path` leads from the value to the part at fault."""
 
-    def __init__(self, problem: str, path: tuple[str | int, ...] = ()) -> None:
+    def __init__(self, problem: str, path: Path = ()) -> None:
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
         super().__init__(f"{place.removeprefix('.')}: {problem}" if place else problem)
+
+
+class _Target:
+    """What one schema allows, worked out once."""
+
+    def __init__(self, schema: Any, root: Json) -> None:
+        branches = [(branch, kinds(branch)) for branch in alternatives(schema, root)]
+        each = [allows for _, allows in branches]
+        self.allowed = frozenset().union(*each) if all(each) else frozenset()
+        self.arrays = [branch for branch, allows in branches if "array" in allows]
+        self.objects = [branch for branch, allows in branches if "object" in allows]
+        self.decimal = any(branch.get("format") == "decimal" for branch, _ in branches)
+        formats = [branch.get("format") for branch, allows in branches if "string" in allows]
+        is_time = self.allowed.isdisjoint(_NUMERIC) and all(f in _TIMES for f in formats)
+        self.time = formats[0] if formats and is_time else None
+
+    def object_for(self, value: Json) -> Json | None:
+        """The one member that suits an object. With several, the validator is the one to choose."""
+        objects = self.objects
+        if len(objects) > 1:
+            objects = [branch for branch in objects if _suits(value, branch)]
+        return objects[0] if len(objects) == 1 else None
 
 
 class Coercion:
@@ -39,52 +63,34 @@ class Coercion:
 
     def __init__(self, schema: Json, *, floats: bool, closed: bool = False) -> None:
         self._root, self._floats, self._closed = schema, floats, closed
-        self._expanded: dict[int, tuple[list[Json], frozenset[str]]] = {}
+        self._targets: dict[int, _Target] = {}
 
-    def __call__(self, value: Any) -> Any:
+    def fit(self, value: Any) -> Any:
         return self._fit(value, self._root, ())
 
-    def _fit(self, value: Any, schema: Any, path: tuple[str | int, ...]) -> Any:
-        if type(value) not in KINDS or not isinstance(schema, dict):
+    def _fit(self, value: Any, schema: Any, path: Path) -> Any:
+        target = self._targets.get(id(schema))
+        if target is None:
+            target = self._targets[id(schema)] = _Target(schema, self._root)
+        kind = KINDS.get(type(value))
+        if kind is None or not target.allowed:
             return value
-        if id(schema) not in self._expanded:
-            branches = alternatives(schema, self._root)
-            each = [kinds(branch) for branch in branches]
-            allowed = frozenset().union(*each) if all(each) else frozenset()
-            self._expanded[id(schema)] = branches, allowed
-        branches, allowed = self._expanded[id(schema)]
-        if not allowed:
-            return value
-        value = self._fit_kind(value, allowed, branches, path)
-        if type(value) is list:
-            arrays = [branch for branch in branches if "array" in kinds(branch)]
-            if len(arrays) == 1:
-                first, rest = arrays[0].get("prefixItems", ()), arrays[0].get("items")
-                return [
-                    self._fit(item, first[i] if i < len(first) else rest, (*path, i))
-                    for i, item in enumerate(value)
-                ]
-        elif type(value) is dict:
-            objects = [branch for branch in branches if "object" in kinds(branch)]
-            if len(objects) > 1:
-                objects = [branch for branch in objects if _suits(value, branch)]
-            if len(objects) == 1:  # with several, the validator is the one to choose
-                return self._fit_object(value, objects[0], path)
+        if target.time and kind in _DIGITS and _NUMBER.fullmatch(str(value)):
+            raise Mismatch(f"expected an ISO 8601 {target.time}, got {value!r}", path)
+        if kind not in target.allowed:
+            if kind == "string":
+                value = _parse(value, target.allowed)
+            else:
+                value = self._fit_number(value, kind, target, path)
+        if type(value) is list and len(target.arrays) == 1:
+            return self._fit_array(value, target.arrays[0], path)
+        if type(value) is dict and (object := target.object_for(value)) is not None:
+            return self._fit_object(value, object, path)
         return value
 
-    def _fit_kind(
-        self, value: Any, allowed: frozenset[str], branches: list[Json], path: tuple[str | int, ...]
-    ) -> Any:
-        kind = KINDS[type(value)]
-        if kind in ("string", "integer", "number") and allowed.isdisjoint(_NUMERIC):
-            formats = [branch.get("format") for branch in branches if "string" in kinds(branch)]
-            if formats and all(f in _TIMES for f in formats) and _NUMBER.fullmatch(str(value)):
-                raise Mismatch(f"expected an ISO 8601 {formats[0]}, got {value!r}", path)
-        if kind in allowed:
-            return value
-        if kind == "string":
-            return _parse(value, allowed)
-        if kind == "number" and any(branch.get("format") == "decimal" for branch in branches):
+    def _fit_number(self, value: Any, kind: str, target: _Target, path: Path) -> Any:
+        allowed = target.allowed
+        if kind == "number" and target.decimal:
             if float(f"{value:.15g}") != value:  # a float is exact to 15 digits
                 raise Mismatch(f"{value} may have lost digits, so give it as a string", path)
             return repr(value)
@@ -101,7 +107,14 @@ class Coercion:
                 raise Mismatch(f"{value} has too many digits for a float", path)
         return value
 
-    def _fit_object(self, value: Json, schema: Json, path: tuple[str | int, ...]) -> Json:
+    def _fit_array(self, value: list[Any], schema: Json, path: Path) -> list[Any]:
+        first, rest = schema.get("prefixItems", ()), schema.get("items")
+        return [
+            self._fit(item, first[i] if i < len(first) else rest, (*path, i))
+            for i, item in enumerate(value)
+        ]
+
+    def _fit_object(self, value: Json, schema: Json, path: Path) -> Json:
         properties, others = schema.get("properties") or {}, schema.get("additionalProperties")
         fitted = {}
         for key, item in value.items():

@@ -17,13 +17,12 @@ def _is_lazy(value: Any) -> bool:
     return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
 
 
-async def call_on_loop(invoke: Callable[[], Any], emit: Emit | None) -> Any:
+def is_producer(value: Any) -> bool:
+    return inspect.isasyncgen(value) or _is_lazy(value)
+
+
+async def gather_items(value: Any, emit: Emit | None) -> list[Any]:
     """Each item of a generator is a chunk of a streamed run, and the value is the list of them."""
-    value = invoke()
-    if hasattr(type(value), "__await__"):
-        value = await value
-    if not inspect.isasyncgen(value) and not _is_lazy(value):
-        return value
     items = []
     async with contextlib.aclosing(value if inspect.isasyncgen(value) else _each(value)) as source:
         async for item in source:
@@ -72,9 +71,8 @@ async def call_in_thread(invoke: Callable[[], Any], emit: Emit | None) -> Any:
         return items
 
     try:
-        value = await in_thread(work)
+        return await in_thread(work)
     finally:
         wanted = False
         if delivering:
             delivering.cancel()
-    return await call_on_loop(lambda: value, emit)  # a decorator may have hidden an async function

@@ -6,14 +6,16 @@ import asyncio
 import contextlib
 import copy
 import dataclasses
-import functools
 import inspect
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
+from msgspec.structs import replace
+
 from kernlet.contents import FunctionCall, FunctionResult
+from kernlet.contents.messages import new_call_id
 from kernlet.errors import (
     ApprovalRequired,
     ArgumentError,
@@ -59,7 +61,7 @@ class FunctionMetadata:
     output_schema: dict[str, Any]
 
 
-class KernelFunction(ABC):
+class KernelFunction:  # not an ABC, which would make each `isinstance` several times slower
     """Something that a kernel can invoke: Python code, a prompt, or an operation elsewhere."""
 
     composite = False
@@ -155,41 +157,36 @@ class KernelFunction(ABC):
         twin.plugin_name, twin.qualified_name = plugin_name, f"{plugin_name}.{self.name}"
         return twin
 
-    async def invoke_as_step(
+    def invoke_as_step(
         self,
         kernel: Any,
         variables: Mapping[str, Any],
         positional: Sequence[Any] = (),
         named: Mapping[str, Any] | None = None,
         settings: PromptExecutionSettings = DEFAULT_SETTINGS,
-    ) -> FunctionResult[Any]:
+    ) -> Awaitable[FunctionResult[Any]]:
         """Run as a step of a pipeline, or as a call in a template."""
         arguments = self.signature.gather(self.qualified_name, variables, positional, named)
         step = Invocation(kernel, self, arguments, settings, nested=True)
-        return await step.kernel.effects.invoke(step)
+        return step.kernel.effects.invoke(step)
 
-    async def invoke(
-        self, step: Invocation, *, pause: bool = False, on_start: Callable[[], None] | None = None
-    ) -> FunctionResult[Any]:
-        """Run the filters, the binder, the approval and the function.
-
-        With `pause`, a need for approval raises `Paused` instead of going to the approver.
-        `on_start` is called just before the function itself begins.
-        """
-        _apply_edits(step)
+    async def invoke(self, step: Invocation) -> FunctionResult[Any]:
+        """Run the filters, the binder, the approval and the function."""
+        if step.decision:
+            _apply_edits(step)
         tap = None
         if step.emit is not None:
             step.emit = tap = Tap(step.emit)
-        async with Run(step.context, step.settings.budget) as run:
+        with Run(step.context, step.settings.budget) as run:
             step.context = run.context
             step.nested = step.nested or run.parent is not None
-            await step.kernel.filters.run(step, functools.partial(_execute, pause, on_start, []))
+            await run.in_time(step.kernel.filters.run(step, _execute))
             result = step.result
             if result is None:
                 raise no_outcome("result")
-            if result.usage != run.usage:
-                result = dataclasses.replace(result, usage=run.usage)
-            if tap and not tap.used:
+            if result.usage is not run.usage:
+                result = replace(result, usage=run.usage)
+            if tap is not None and not tap.used:
                 with contextlib.suppress(ArgumentError):  # a value that has no text form
                     await tap.catch_up(result.text)
             return result
@@ -198,29 +195,22 @@ class KernelFunction(ABC):
         return f"<KernelFunction {self.qualified_name}>"
 
 
-async def _execute(
-    pause: bool, on_start: Callable[[], None] | None, approved: list[Any], step: Invocation
-) -> None:
-    """A filter may call this more than once. `approved` has the values that a decision covered."""
+async def _execute(step: Invocation) -> None:
+    """The innermost step, which a filter may take more than once."""
     function = step.function
-    name, values = function.qualified_name, _bind(step)
+    values = function.signature.bind(step.arguments, function.qualified_name, step.call is not None)
     # This is inside the filters, so that the rule sees the very values that the function would.
-    if function._gate and values not in approved and await function._gate.applies(values):
-        if step.decision is None or approved:
-            call = (
-                FunctionCall(name, values, step.call.id)
-                if step.call
-                else FunctionCall(name, values)
-            )
-            if pause and not step.started:
-                raise Paused(call)
-            step.decision = await _ask_approver(step, call)
+    if function._gate and values not in step.approved and await function._gate.applies(values):
+        if step.decision is None or step.approved:
+            step.decision = await _decide(step, values)
             _apply_edits(step)
-            values = _bind(step)
-        approved.append(values.copy())
+            values = function.signature.bind(
+                step.arguments, function.qualified_name, step.call is not None
+            )
+        step.approved += (values.copy(),)
     step.started = True
-    if on_start:
-        on_start()
+    if step.on_start:
+        step.on_start()
     if function.timeout is None:
         step.result = await function.call(step, values)
         return
@@ -231,7 +221,7 @@ async def _execute(
         if not deadline.expired():
             raise
         raise FunctionTimeout(
-            f"{name} did not finish in {function.timeout:g} s; outcome unknown."
+            f"{function.qualified_name} did not finish in {function.timeout:g} s; outcome unknown."
         ) from None
 
 
@@ -243,13 +233,12 @@ def _apply_edits(step: Invocation) -> None:
         )
 
 
-def _bind(step: Invocation) -> dict[str, Any]:
-    function, from_model = step.function, step.call is not None
-    return function.signature.bind(step.arguments, function.qualified_name, from_model=from_model)
-
-
-async def _ask_approver(step: Invocation, call: FunctionCall) -> Decision:
+async def _decide(step: Invocation, values: dict[str, Any]) -> Decision:
+    """An approval from the approver. Anything else is raised: a pause, or a refusal."""
     name, approver = step.function.qualified_name, step.kernel.approver
+    call = FunctionCall(name, values, step.call.id if step.call else new_call_id())
+    if step.may_pause and not step.started:
+        raise Paused(call)
     if approver is None:
         error = ApprovalRequired(f"{name} needs approval. Give the kernel an `approver`.")
         error.call = call

@@ -7,10 +7,11 @@ from typing import Any, TypeVar, Unpack, overload
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.contents.messages import new_call_id
+from kernlet.contents.schema_kinds import KINDS
 from kernlet.errors import ArgumentError
 from kernlet.filters import Invocation
 from kernlet.functions.coercion import Mismatch
-from kernlet.functions.execution import call_in_thread, call_on_loop
+from kernlet.functions.execution import call_in_thread, gather_items, is_producer
 from kernlet.functions.function import FunctionOptions, KernelFunction
 from kernlet.functions.introspection import FunctionContext, Introspection
 from kernlet.functions.types import PythonType, python_type
@@ -88,14 +89,17 @@ class MethodFunction(KernelFunction):
 
     async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
         shape = self._shape
-        for name, kind in shape.injected.items():
-            values[name] = _injection(kind, step)
-        for name, field in shape.fields.items():
-            if name not in values:
-                values[name] = field.get_default(call_default_factory=True)
-        positional = [values.pop(p.name, p.default) for p in shape.positional]
-        invoke = functools.partial(self.method, *positional, **values)
-        value = await (call_in_thread if self._blocks else call_on_loop)(invoke, step.emit)
+        supplies = shape.injected or shape.fields or shape.positional
+        method = self._supplied(step, values) if supplies else self.method
+        if self._blocks:
+            value = await call_in_thread(functools.partial(method, **values), step.emit)
+        else:
+            value = method(**values)
+        # Also after a thread, since a decorator may have hidden an async function.
+        if hasattr(type(value), "__await__"):
+            value = await value
+        if type(value) not in KINDS and is_producer(value):
+            value = await gather_items(value, step.emit)
         result = value if type(value) is FunctionResult else FunctionResult(value)
         if step.output is not None:
             try:
@@ -105,6 +109,17 @@ class MethodFunction(KernelFunction):
                     f"The result of {self.qualified_name} is not the `output` type: {problem}"
                 ) from None
         return result
+
+    def _supplied(self, step: Invocation, values: dict[str, Any]) -> Callable[..., Any]:
+        """Add what is not the caller's to give, and take out what goes by position."""
+        shape = self._shape
+        for name, kind in shape.injected.items():
+            values[name] = _injection(kind, step)
+        for name, field in shape.fields.items():
+            if name not in values:
+                values[name] = field.get_default(call_default_factory=True)
+        positional = [values.pop(p.name, p.default) for p in shape.positional]
+        return functools.partial(self.method, *positional)
 
 
 def _injection(kind: type, step: Invocation) -> Any:

@@ -3,85 +3,86 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextvars import ContextVar
-from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from kernlet.contents import ChatHistory, Usage
 from kernlet.contents.results import NO_USAGE
 from kernlet.errors import BudgetExceeded, KernelError
 from kernlet.settings import Budget
 
+T = TypeVar("T")
+
 DEFAULT_ROUNDS = 32
 MAX_DEPTH = 32
 
-_UNLIMITED = Budget()
 _current: ContextVar[Run | None] = ContextVar("kernlet_run", default=None)
 
 
-class Run:
-    """Use it with `async with`. A run that begins inside another counts toward that one too."""
+class Run(msgspec.Struct, eq=False):
+    """Use it with `with`. A run that begins inside another counts toward that one too.
 
-    __slots__ = (
-        "_broken_off",
-        "_deadline",
-        "_ended",
-        "_token",
-        "budget",
-        "calls",
-        "context",
-        "depth",
-        "history",
-        "parent",
-        "rounds",
-        "usage",
-    )
+    A run with a `history` is a conversation. Any other is a function or a pipeline.
+    """
 
-    def __init__(
-        self,
-        context: Any,
-        budget: Budget | None,
-        history: ChatHistory | None = None,
-    ) -> None:
-        """A run with a `history` is a conversation. Any other is a function or a pipeline."""
-        parent = current_run()
-        self.parent: Run | None = parent
-        self.context: Any = parent.context if context is None and parent else context
-        self.depth: int = (parent.depth if parent else 0) + (history is None)
-        self.budget, self.history = budget or _UNLIMITED, history
-        self.usage, self.rounds, self.calls = NO_USAGE, 0, 0
-        self._deadline: asyncio.Timeout | None = None
-        self._broken_off: ChatHistory | None = None
-        self._ended = False
+    context: Any = None
+    budget: Budget | None = None
+    history: ChatHistory | None = None
+    parent: Run | None = None
+    depth: int = 0
+    usage: Usage = NO_USAGE
+    rounds: int = 0
+    calls: int = 0
+    _broken_off: ChatHistory | None = None
+    _token: Any = None  # set while the run is going on
 
-    async def __aenter__(self) -> Run:
-        if self.depth > MAX_DEPTH:
-            raise BudgetExceeded(f"Functions are calling one another more than {MAX_DEPTH} deep.")
-        if self.budget.seconds is not None:
-            self._deadline = await asyncio.timeout(self.budget.seconds).__aenter__()
+    __repr__ = object.__repr__  # the caller's context may be secret
+
+    def __enter__(self) -> Run:
+        self.depth = 1 if self.history is None else 0
+        if parent := current_run():
+            self.parent = parent
+            self.depth += parent.depth
+            if self.context is None:
+                self.context = parent.context
+            if self.depth > MAX_DEPTH:
+                raise BudgetExceeded(
+                    f"Functions are calling one another more than {MAX_DEPTH} deep."
+                )
         self._token = _current.set(self)
         return self
 
-    async def __aexit__(
-        self, kind: Any, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._ended = True
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: object) -> None:
+        token, self._token = self._token, None
         if kind is not GeneratorExit:  # the collector closes a coroutine in another context
-            _current.reset(self._token)
-        if error is not None and self.parent is not None:
+            _current.reset(token)
+        if error is None:
+            return
+        if self.parent is not None:
             self.parent._broken_off = self._conversation()
-        if self._deadline is not None:
-            try:
-                await self._deadline.__aexit__(kind, error, traceback)
-            except TimeoutError:
-                late = BudgetExceeded(f"The run took more than its {self.budget.seconds:g} s.")
-                late.history, late.usage = self._conversation(), self.usage
-                raise late from None
         if isinstance(error, KernelError):
             error.usage = self.usage
             if self.history is not None:
                 error.history = self.history
+
+    def in_time(self, work: Awaitable[T]) -> Awaitable[T]:
+        """The run's work, within the seconds of its budget."""
+        seconds = self.budget.seconds if self.budget else None
+        return work if seconds is None else self._within(seconds, work)
+
+    async def _within(self, seconds: float, work: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await work
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            late = BudgetExceeded(f"The run took more than its {seconds:g} s.")
+            late.history = self._conversation()
+            raise late from None
 
     def _conversation(self) -> ChatHistory | None:
         """Its own history, or that of the conversation which was cancelled inside it."""
@@ -93,37 +94,39 @@ class Run:
             yield run
             run = run.parent
 
+    def _limits(self, name: str) -> list[tuple[Run, int]]:
+        """Each run that this one counts toward and whose budget limits `name`, with the limit."""
+        limits = ((run, getattr(run.budget, name)) for run in self._lineage() if run.budget)
+        return [(run, limit) for run, limit in limits if limit is not None]
+
+    @property
+    def tokens(self) -> int:
+        return self.usage.total_tokens
+
     def spend(self, usage: Usage) -> None:
         for run in self._lineage():
             run.usage += usage
 
     def counts_tokens(self) -> bool:
-        return any(run.budget.tokens is not None for run in self._lineage())
+        return bool(self._limits("tokens"))
 
     def check_tokens(self) -> None:
-        for run in self._lineage():
-            if run.budget.tokens is not None and run.usage.total_tokens >= run.budget.tokens:
-                raise BudgetExceeded(
-                    f"The run has used {run.usage.total_tokens} of its {run.budget.tokens} tokens."
-                )
+        for run, limit in self._limits("tokens"):
+            if run.tokens >= limit:
+                raise BudgetExceeded(f"The run has used {run.tokens} of its {limit} tokens.")
 
     def has_rounds_left(self) -> bool:
         """Unless a budget says otherwise, the outermost conversation has the default limit."""
-        limited, outermost = False, self
-        for run in self._lineage():
-            if run.budget.rounds is not None:
-                if run.rounds >= run.budget.rounds:
-                    return False
-                limited = True
-            if run.history is not None:
-                outermost = run
-        return limited or outermost.rounds < DEFAULT_ROUNDS
+        if limits := self._limits("rounds"):
+            return all(run.rounds < limit for run, limit in limits)
+        conversations = [self, *(run for run in self._lineage() if run.history is not None)]
+        return conversations[-1].rounds < DEFAULT_ROUNDS
 
     def count(self, *, rounds: int, calls: int) -> None:
         """Count calls that are about to run, or refuse them all."""
-        for run in self._lineage():
-            if run.budget.calls is not None and run.calls + calls > run.budget.calls:
-                raise BudgetExceeded(f"The run would make more than its {run.budget.calls} calls.")
+        for run, limit in self._limits("calls"):
+            if run.calls + calls > limit:
+                raise BudgetExceeded(f"The run would make more than its {limit} calls.")
         self.add(rounds=rounds, calls=calls)
 
     def add(self, *, rounds: int, calls: int) -> None:
@@ -133,12 +136,11 @@ class Run:
 
     def remaining(self) -> Budget:
         """The rounds, calls and tokens that are left, for work that goes on in another process."""
-        left: dict[str, int] = {}
-        for run in self._lineage():
-            used = {"rounds": run.rounds, "calls": run.calls, "tokens": run.usage.total_tokens}
-            for name, amount in used.items():
-                if (limit := getattr(run.budget, name)) is not None:
-                    left[name] = max(0, min(limit - amount, left.get(name, limit)))
+        left = {
+            name: max(0, min(limit - getattr(run, name) for run, limit in limits))
+            for name in ("rounds", "calls", "tokens")
+            if (limits := self._limits(name))
+        }
         return Budget(**left)
 
 
@@ -157,6 +159,6 @@ def usage_so_far() -> Usage:
 def current_run() -> Run | None:
     """The innermost run that the calling code is in."""
     run = _current.get()
-    while run is not None and run._ended:  # a task has outlived the run that made it
+    while run is not None and run._token is None:  # a task has outlived the run that made it
         run = run.parent
     return run

@@ -15,6 +15,8 @@ from kernlet.settings import PromptExecutionSettings
 
 Json = dict[str, Any]
 
+_TEXT = (str, str | None)
+
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
@@ -64,6 +66,7 @@ class Signature:
         self.by_name = {parameter.name: parameter for parameter in parameters}
         self.rest, self.sees_all = rest, sees_all
         self._hidden, self._names = hidden, frozenset(self.by_name)
+        self._annotated = [(p.name, _annotation(p.type), p) for p in self.parameters]
 
     @cached_property
     def schema(self) -> Json:
@@ -111,7 +114,7 @@ class Signature:
                 elif unset and (near := nearest(name, unset, closeness=0.8)):
                     report(f"{owner} has no variable '{name}'. Did you mean '{near}'?")
 
-    def bind(self, values: Mapping[str, Any], owner: str, *, from_model: bool = False) -> Json:
+    def bind(self, values: Mapping[str, Any], owner: str, from_model: bool = False) -> Json:
         """The converted value of each parameter that has one.
 
         A caller's variables may be meant for other functions too, but a model's may not.
@@ -119,11 +122,13 @@ class Signature:
         if from_model:
             self.check_names(values, owner)
         bound = {}
-        for parameter in self.parameters:
-            name = parameter.name
+        for name, annotation, parameter in self._annotated:
             key = name if name in values else self._spelling(name, values)
             if key is not None:
-                bound[name] = _convert(parameter.type, values[key], name, owner, from_model)
+                value = values[key]
+                if type(value) is not annotation:
+                    value = _convert(parameter.type, value, name, owner, from_model)
+                bound[name] = value
             elif parameter.required:
                 raise ArgumentError(f"Missing value for parameter '{name}' of {owner}")
         if self.rest:
@@ -164,22 +169,22 @@ class Signature:
                 given[known] = value
             arguments.update(given)
         if self.parameters and (first := self.parameters[0]).required:
-            unfilled = self._spelling(first.name, arguments) is None and first.name not in arguments
+            unfilled = first.name not in arguments and self._spelling(first.name, arguments) is None
             if unfilled and (key := match_name("input", arguments)):
                 arguments[first.name] = arguments[key]
         return arguments
 
 
+def _annotation(kind: ValueType) -> Any:
+    return getattr(kind, "annotation", None)
+
+
 def _convert(kind: ValueType, value: Any, name: str, owner: str, from_model: bool) -> Any:
     try:
         # Code may pass any result on as text. From a model, a list for a string is a mistake.
-        if not from_model and type(value) is not str and value is not None and _is_text(kind):
+        if not (from_model or type(value) is str or value is None) and _annotation(kind) in _TEXT:
             value = to_text(value)
         return kind.convert(value)
     except (Mismatch, ArgumentError, RecursionError) as problem:
         cause = "it is nested too deeply" if isinstance(problem, RecursionError) else problem
         raise ArgumentError(f"Wrong value for parameter '{name}' of {owner}: {cause}") from None
-
-
-def _is_text(kind: ValueType) -> bool:
-    return getattr(kind, "annotation", None) in (str, str | None)

@@ -72,7 +72,7 @@ class PythonType:
         annotation = self.annotation
         if type(value) is annotation or annotation is Any or annotation is object:
             return value
-        value = self._coerce(value)
+        value = self._coerce.fit(value)
         if type(value) is annotation:
             return value
         return self._adapter.validate(value, self._closed)
@@ -109,7 +109,7 @@ class SchemaType:
     def convert(self, value: Any) -> Any:
         from jsonschema.exceptions import best_match
 
-        value = self._coerce(to_plain(value))
+        value = self._coerce.fit(to_plain(value))
         try:
             error = best_match(self._validator.iter_errors(value))
         except RecursionError:
@@ -137,7 +137,7 @@ class Untyped:
     def convert(self, value: Any) -> Any:
         kind = self.schema["type"]
         if kind != "string" and isinstance(value, str):
-            value = Coercion(self.schema, floats=False)(value)
+            value = Coercion(self.schema, floats=False).fit(value)
             if isinstance(value, str):
                 raise Mismatch(f"expected a JSON {kind}, like its default")
         return value

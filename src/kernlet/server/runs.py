@@ -34,9 +34,10 @@ class Runs:
             raise busy
         deadline = asyncio.timeout(options.run_timeout)
         try:
-            async with deadline, Run(None, None):
+            async with deadline:
                 self._deadlines.add(deadline)
-                yield
+                with Run():
+                    yield
         except TimeoutError:
             if not deadline.expired():
                 raise

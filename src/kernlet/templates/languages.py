@@ -1,7 +1,7 @@
 """What a template language implements, and the table of them."""
 
 import importlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,13 +13,13 @@ from kernlet.templates.sources import Source
 
 
 class TemplateFunction(Protocol):
-    async def invoke_as_step(
+    def invoke_as_step(
         self,
         kernel: Any,
         variables: Mapping[str, Any],
         positional: Sequence[Any] = (),
         named: Mapping[str, Any] | None = None,
-    ) -> FunctionResult[Any]: ...
+    ) -> Awaitable[FunctionResult[Any]]: ...
 
 
 class _Functions(Protocol):

@@ -96,7 +96,8 @@ class Activities:
             self._kernel, function, unpack(task.arguments), unpack_settings(task.settings)
         )
         step.key, step.decision = _key(), task.verdict.decision() if task.verdict else None
-        result = await function.invoke(step, pause=self._kernel.approver is None)
+        step.may_pause = self._kernel.approver is None
+        result = await function.invoke(step)
         try:
             return Done(outcome=Outcome.of(result))
         except ArgumentError as error:
@@ -123,7 +124,7 @@ async def _perform(raw: RawValue, work: Work) -> RawValue:
     run = Run(None, task.budget)
     try:
         run.context = task.context.read()
-        async with run:
+        with run:
             done = await work(task, run)
     except Paused as paused:
         done = Done(waiting=plain_call(paused.call))

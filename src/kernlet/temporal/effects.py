@@ -4,7 +4,6 @@ A prompt or a plan is made of several effects, so it runs here in the workflow, 
 """
 
 import asyncio
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -144,13 +143,12 @@ class DurableEffects(Effects):
         function = step.function
         if function.composite:
             return await function.invoke(step)
-        async with Run(step.context, step.settings.budget) as run:
+        with Run(step.context, step.settings.budget) as run:
             settings = pack_settings(replace(step.settings, budget=None))
-            done = await self._run_function(
-                "invoke", function, arguments=pack(step.arguments), settings=settings
-            )
+            fields = {"arguments": pack(step.arguments), "settings": settings}
+            done = await run.in_time(self._run_function("invoke", function, **fields))
         assert done.outcome is not None
-        result = dataclasses.replace(done.outcome.result(function), usage=run.usage)
+        result = replace(done.outcome.result(function), usage=run.usage)
         if step.emit:
             await step.emit([Chunk(result.text)])
         return result
