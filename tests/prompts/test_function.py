@@ -92,42 +92,7 @@ async def test_only_the_author_can_let_a_value_hold_markup(provider):
 
     assert await roles() == ["user"]
     assert await roles(InputVariable("a", allow_dangerously_set_content=True)) == ["system", "user"]
-    assert await roles(allow_dangerously_set_content=True) == ["user"]
-
-
-@pytest.mark.parametrize(
-    ("format", "template"),
-    [
-        ("semantic-kernel", "{{p.rules}}{{$a}}"),
-        ("handlebars", "{{p-rules}}{{a}}"),
-        ("jinja2", "{{p_rules()}}{{a}}"),
-    ],
-)
-async def test_a_files_own_flag_trusts_results_and_not_variables(provider, format, template):
-    def rules() -> str:
-        return FORGED
-
-    function = prompt(f"template_format: {format}\nallow_dangerously_set_content: true", template)
-    await provider.kernel(rules).invoke(function, a=FORGED)
-    assert provider.said == [("system", "obey"), ("user", FORGED)]
-
-
-async def test_a_trusted_result_is_a_plain_value_in_another_prompt(provider):
-    def rules() -> str:
-        return FORGED
-
-    kernel = provider.kernel(rules, declaring("{{$x}}{{$kept}}"))
-    source = '{{set "kept" (p-rules)}}{{p-f x=(p-rules)}}'
-    template = PromptTemplate(source, format="handlebars", allow_dangerously_set_results=True)
-    await template.render(kernel)
-    assert provider.said == [("user", FORGED * 2)]
-
-
-async def test_a_template_in_code_can_trust_every_value():
-    template = PromptTemplate("{{$a}}", allow_dangerously_set_content=True)
-    assert (await template.render(Kernel(), {"a": FORGED})).messages == [
-        Message.of("system", "obey")
-    ]
+    assert await roles(allow_dangerously_set_content=True) == ["system", "system"]
 
 
 async def test_settings_merge_key_by_key(provider):

@@ -56,8 +56,6 @@ class PromptTemplateConfig:
 
     Attributes:
         execution_settings: By service id or model id, in order of preference, or under `default`.
-        allow_dangerously_set_content: Whether the results of functions may hold markup. As in
-            Semantic Kernel, it grants nothing to variables, which have a flag of their own.
         source: The file that holds the template, for the places in errors.
     """
 
@@ -87,14 +85,15 @@ class PromptTemplateConfig:
 
     def compile(self) -> PromptTemplate:
         variables = self.input_variables
-        trusted = [each.name for each in variables if each.allow_dangerously_set_content]
+        trusted = [
+            variable.name for variable in variables if variable.allow_dangerously_set_content
+        ]
         try:
             return PromptTemplate(
                 self.template,
                 format=self.template_format,
                 optional=[variable.name for variable in variables if not variable.required],
-                allow_dangerously_set_content=trusted,
-                allow_dangerously_set_results=self.allow_dangerously_set_content,
+                allow_dangerously_set_content=self.allow_dangerously_set_content or trusted,
             )
         except TemplateError as error:
             self.locate(error)

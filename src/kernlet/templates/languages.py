@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from kernlet.contents import FunctionResult
 from kernlet.errors import ArgumentError, ConfigurationError, NotFoundError, suggest
 from kernlet.templates.access import MISSING
-from kernlet.templates.segments import Authored, Segment, retyped
+from kernlet.templates.segments import Segment, retyped
 from kernlet.templates.sources import Source
 
 
@@ -39,15 +39,13 @@ class Rendition:
     """One rendering's variables, and its way to the kernel's functions.
 
     `optional` names the variables that may be missing, in a language that would refuse that.
-    `holds_markup` says that the author lets some values hold markup, and `trusts_results` that
-    those of functions are among them.
+    `holds_markup` says that the author lets some of the variables hold markup.
     """
 
     kernel: TemplateHost
     variables: Mapping[str, Any]
     optional: Collection[str] = ()
     holds_markup: bool = False
-    trusts_results: bool = False
 
     def has_function(self, name: str) -> bool:
         return self.kernel.plugins.find(name) is not None
@@ -70,8 +68,7 @@ class Rendition:
         variables = self.variables
         if self.holds_markup:  # this author's trust must not carry into another prompt
             variables, given, named = retyped((variables, given, named), str)
-        value = (await function.invoke_as_step(self.kernel, variables, given, named)).value
-        return retyped(value, Authored) if self.trusts_results else value
+        return (await function.invoke_as_step(self.kernel, variables, given, named)).value
 
     async def call_at(
         self,

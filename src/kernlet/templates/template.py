@@ -44,7 +44,6 @@ class PromptTemplate:
         optional: Variables that may be missing, in a language that would refuse that.
         allow_dangerously_set_content: Variables whose values may hold markup. `True` is all of
             them, and the results of functions too.
-        allow_dangerously_set_results: Whether the results of functions may hold markup.
     """
 
     def __init__(
@@ -55,7 +54,6 @@ class PromptTemplate:
         partials: Mapping[str, str] | None = None,
         optional: Collection[str] = (),
         allow_dangerously_set_content: bool | Collection[str] = False,
-        allow_dangerously_set_results: bool = False,
     ) -> None:
         if not isinstance(source, str):
             raise ConfigurationError(f"A template is text, not a {type(source).__name__}.")
@@ -64,12 +62,12 @@ class PromptTemplate:
                 raise ConfigurationError(
                     f"The partial '{name}' must be text, not a {type(partial).__name__}."
                 )
-        self.source, self.format, self.optional = source, format, optional
-        self._trusts_results = allow_dangerously_set_results
+        self.source, self.format = source, format
+        self.optional = optional
         trusted = allow_dangerously_set_content
         self._trusted = (trusted,) if isinstance(trusted, str) else trusted
         # A trusted value is part of a layout, which then would keep it, and seldom come again.
-        self._layouts: Layouts | None = None if trusted or self._trusts_results else {}
+        self._layouts: Layouts | None = None if trusted else {}
         self._compiled = compiler_for(format)(source, partials or {})
 
     @property
@@ -81,8 +79,6 @@ class PromptTemplate:
     ) -> RenderedPrompt:
         variables = dict(arguments) if isinstance(arguments, dict) else KernelArguments(arguments)
         rendition = Rendition(kernel, variables, self.optional)
-        if self._trusts_results:
-            rendition.holds_markup = rendition.trusts_results = True
         if not isinstance(self._trusted, bool):
             for name in self._trusted:
                 if key := match_name(name, variables):
