@@ -187,5 +187,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise ConfigurationError(
             f"This needs the '{extra}' extra ({error.name} is missing). "
-            f"In Kernlet's folder, run: pip install '.[{extra}]'"
+            f'In the folder of Kernlet, run: pip install ".[{extra}]"'
         ) from None

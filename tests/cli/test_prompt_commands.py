@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.files import write
-from tests.support.provider import Turn, whole
+from tests.support.provider import Turn, call, whole
 
 GREET = """\
 description: Greets.
@@ -26,6 +26,17 @@ def test_run_streams_an_answer(provider, cli):
     done = cli("run", "P/greet.yaml", 'input:={"a": [1]}', "mod=x")
     assert provider.said[1] == ("user", '{"a":[1]}')
     assert "no variable 'mod'. Did you mean 'mood'?" in done.stderr
+
+
+def test_calls_that_a_prompt_leaves_to_its_caller_are_shown_and_not_run(provider, cli, tmp_path):
+    settings = "{default: {function_choice_behavior: {auto_invoke: false}}}"
+    write(tmp_path, {"P/add.yaml": f"template: Hi\nexecution_settings: {settings}"})
+    provider.script(call("text-uppercase", input="a"))
+    done = cli("run", "P/add.yaml", "--plugin", "text", "--json")
+    assert (done.returncode, "none was run" in done.stderr) == (0, True)
+    assert json.loads(done.stdout)["calls"] == [
+        {"name": "text.uppercase", "arguments": {"input": "a"}}
+    ]
 
 
 def test_a_dry_run_needs_no_model(provider, cli):

@@ -18,6 +18,7 @@ _ENDINGS = {
     "length": "The answer was cut off at the token limit.",
     "content_filter": "The provider's content filter stopped the answer.",
     "refusal": "The model refused.",
+    "calls": "The prompt leaves its calls to the caller, so none was run.",
     "round_limit": "The model used up its rounds of function calls.",
 }
 
@@ -100,6 +101,7 @@ def as_json(result: FunctionResult[Any]) -> dict[str, Any]:
         | ({"error": explain(r.error)} if r.error else {"result": r.text})
         for r in result.call_results
     ]
+    calls += [{"name": call.name, "arguments": call.arguments} for call in result.calls]
     return {
         "text": result.text,
         "calls": calls,

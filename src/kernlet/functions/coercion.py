@@ -10,9 +10,8 @@ from typing import Any
 import msgspec
 
 from kernlet.contents.arguments import match_name
-from kernlet.contents.schema_kinds import KINDS, alternatives, kinds
+from kernlet.contents.schemas import KINDS, Json, alternatives, kinds
 
-Json = dict[str, Any]
 Path = tuple[str | int, ...]
 
 NO_JSON_FORM = "A Python object, which only code can pass."

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.contents.messages import new_call_id
-from kernlet.contents.schema_kinds import KINDS
+from kernlet.contents.schemas import KINDS
 from kernlet.errors import ArgumentError
 from kernlet.filters import Invocation
 from kernlet.functions.coercion import Mismatch

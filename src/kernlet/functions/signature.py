@@ -7,13 +7,12 @@ from typing import Any
 
 from kernlet.contents import KernelArguments, schemas, to_text
 from kernlet.contents.arguments import match_name
+from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
 from kernlet.errors import ArgumentError, ConfigurationError, nearest, report, suggest
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.types import Untyped, ValueType
 from kernlet.settings import PromptExecutionSettings
-
-Json = dict[str, Any]
 
 _TEXT = (str, str | None)
 

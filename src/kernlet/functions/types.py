@@ -4,11 +4,10 @@ from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from kernlet.contents import schemas
+from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
 from kernlet.errors import ConfigurationError
 from kernlet.functions.coercion import Coercion, Mismatch
-
-Json = dict[str, Any]
 
 _SIMPLE: dict[Any, Json] = {
     str: {"type": "string"},
@@ -100,7 +99,7 @@ class SchemaType:
         self._coerce = Coercion(schema, floats=False)
 
     @cached_property
-    def _validator(self) -> Any:
+    def validator(self) -> Any:
         from jsonschema import Draft202012Validator
         from referencing import Registry
 
@@ -111,7 +110,7 @@ class SchemaType:
 
         value = self._coerce.fit(to_plain(value))
         try:
-            error = best_match(self._validator.iter_errors(value))
+            error = best_match(self.validator.iter_errors(value))
         except RecursionError:
             raise
         except Exception as problem:  # a faulty schema fails in many ways

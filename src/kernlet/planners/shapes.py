@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernlet.contents import schema_kinds as schemas
+from kernlet.contents import schemas
 from kernlet.contents.arguments import match_name
-
-Json = dict[str, Any]
+from kernlet.contents.schemas import Json
 
 _DEPTH = 4
 _MOST_ALTERNATIVES = 16

@@ -12,8 +12,7 @@ from typing import Any
 import msgspec
 
 from kernlet.contents import to_text
-from kernlet.contents.schema_kinds import KINDS
-from kernlet.contents.schemas import Json
+from kernlet.contents.schemas import KINDS, Json
 from kernlet.errors import report
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")

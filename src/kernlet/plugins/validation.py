@@ -20,7 +20,7 @@ class ForeignType(SchemaType):
     """Also refuses what JSON cannot carry, which would arrive changed or break a connection."""
 
     @functools.cached_property
-    def _validator(self) -> Any:
+    def validator(self) -> Any:
         from referencing import Registry
 
         return _validator_class()(self.schema, registry=Registry())

@@ -7,14 +7,13 @@ from typing import Any
 from aiohttp import web
 
 from kernlet import ChatService, FunctionResult, Kernel, TextService, Usage
+from kernlet.contents.schemas import Json
 from kernlet.errors import suggest
 from kernlet.server.chat_requests import CompletionRequest, read_request
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
 from kernlet.server.runs import Runs
 from kernlet.server.safety import read_json
-
-Json = dict[str, Any]
 
 # A run that was cut short must not look complete.
 _ENDINGS = {"length": "length", "round_limit": "length", "content_filter": "content_filter"}

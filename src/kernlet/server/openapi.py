@@ -3,13 +3,11 @@
 import re
 from collections.abc import Container, Iterable
 from importlib.metadata import version
-from typing import Any
 from urllib.parse import quote
 
 from kernlet import KernelFunction
 from kernlet.contents import schemas
-
-Json = dict[str, Any]
+from kernlet.contents.schemas import Json
 
 _SCHEMAS = "#/components/schemas/"
 _ERROR: Json = {

@@ -5,11 +5,11 @@ import dataclasses
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import msgspec
 
 from kernlet import DocumentError, PromptTemplateConfig
+from kernlet.contents.schemas import Json
 from kernlet.prompts.checks import find_problems
 from kernlet.prompts.files import CONFIG, TEMPLATE, read_prompt
 from kernlet.studio.fields import Fields, Form
@@ -17,7 +17,6 @@ from kernlet.studio.patches import Document
 
 YAML = "prompt.yaml"
 
-Json = dict[str, Any]
 Texts = dict[str, str]
 """A prompt's files by their part: `YAML` alone, or `TEMPLATE` and `CONFIG`."""
 

@@ -10,12 +10,13 @@ import msgspec
 from aiohttp import web
 
 from kernlet import Kernel, KernelError
+from kernlet.contents.schemas import Json
 from kernlet.prompts.files import CONFIG, TEMPLATE
 from kernlet.server.chat import model_names
 from kernlet.server.rejections import Rejection
 from kernlet.server.runs import Runs
 from kernlet.server.safety import read_json
-from kernlet.studio.drafts import YAML, Draft, Json, Texts, read_fields, renamed
+from kernlet.studio.drafts import YAML, Draft, Texts, read_fields, renamed
 from kernlet.studio.folder import Folder
 from kernlet.studio.library import Library
 from kernlet.studio.preview import preview

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernlet import DocumentError, Kernel, KernelError, KernelFunction, KernelPlugin
+from kernlet.contents.schemas import Json
 from kernlet.prompts.files import read_prompt
 from kernlet.server.rejections import Rejection
-from kernlet.studio.drafts import Json
 from kernlet.studio.folder import Folder
 
 

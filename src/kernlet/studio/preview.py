@@ -19,10 +19,11 @@ from kernlet import (
     TemplateError,
 )
 from kernlet.contents import to_text
+from kernlet.contents.schemas import Json
 from kernlet.filters import Invocation, ModelRequest, Next, Rendering
 from kernlet.prompts.function import PromptFunction
 from kernlet.services import ChatRequest, Reply
-from kernlet.studio.drafts import Draft, Json, placed, problems_of, read_fields
+from kernlet.studio.drafts import Draft, placed, problems_of, read_fields
 from kernlet.studio.notices import collect_notices
 from kernlet.templates import RenderedPrompt, Segment
 from kernlet.templates.markup import read_sections

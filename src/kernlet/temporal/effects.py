@@ -145,8 +145,10 @@ class DurableEffects(Effects):
             return await function.invoke(step)
         with Run(step.context, step.settings.budget) as run:
             settings = pack_settings(replace(step.settings, budget=None))
-            fields = {"arguments": pack(step.arguments), "settings": settings}
-            done = await run.in_time(self._run_function("invoke", function, **fields))
+            work = self._run_function(
+                "invoke", function, arguments=pack(step.arguments), settings=settings
+            )
+            done = await run.in_time(work)
         assert done.outcome is not None
         result = replace(done.outcome.result(function), usage=run.usage)
         if step.emit:

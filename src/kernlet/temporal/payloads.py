@@ -24,6 +24,7 @@ from kernlet import (
 )
 from kernlet.connectors.http import encode
 from kernlet.contents import FinishReason
+from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
 from kernlet.services import Reply, Tool
 from kernlet.temporal.errors import Fault, LimitReached, storable
@@ -35,8 +36,6 @@ FORMAT_VERSION = 1
 WORKFLOW = "kernlet.run"
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MiB
 MAX_SHOWN = 300_000  # characters, each of which JSON writes in 6 bytes at most
-
-Json = dict[str, Any]
 
 
 class _Data(msgspec.Struct, omit_defaults=True, kw_only=True):

@@ -1,5 +1,6 @@
 """`kernlet run`."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from kernlet.contents import to_text
 from kernlet.contents.arguments import match_name
 from kernlet.errors import suggest
 from kernlet.filters import Invocation, Next
+from kernlet.functions.runs import Run
 
 
 @click.command()
@@ -88,5 +90,5 @@ def run(
 
 async def _never_pause(context: Invocation, next: Next) -> None:
     """The command cannot resume a run, so calls that need approval go to the approver."""
-    context.nested = True
-    await next(context)
+    with contextlib.nullcontext() if context.nested else Run():
+        await next(context)
