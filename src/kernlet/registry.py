@@ -20,6 +20,7 @@ class ServiceRegistry:
 
     def __init__(self) -> None:
         self._entries: list[tuple[str | None, Service]] = []
+        self._default: Any = None
 
     def add(self, service: Service, id: str | None = None) -> None:
         if not any(hasattr(service, method) for method in _METHODS.values()):
@@ -32,10 +33,11 @@ class ServiceRegistry:
         if id is not None and any(id == other for other, _ in self._entries):
             raise ConfigurationError(f"There is already a service with the id '{id}'.")
         self._entries.append((id, service))
+        self._default = self.find(ChatService)
 
     def copy(self) -> "ServiceRegistry":
         twin = ServiceRegistry()
-        twin._entries = self._entries.copy()
+        twin._entries, twin._default = self._entries.copy(), self._default
         return twin
 
     def _of(self, kind: Any) -> list[tuple[str | None, Service]]:
@@ -64,6 +66,8 @@ class ServiceRegistry:
 
     def find_model(self, id: str | None = None) -> Any:
         """A service that can answer a prompt: a chat service, or else a text service."""
+        if id is None and self._default is not None:
+            return self._default
         service = self.find(ChatService, id)
         return self.find(TextService, id) if service is None else service
 

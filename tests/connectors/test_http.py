@@ -156,6 +156,30 @@ async def test_a_slow_reader_is_not_a_stall(provider):
     assert len([chunk async for chunk in stream]) == 1999
 
 
+async def test_each_request_stalls_at_its_own_time(provider):
+    provider.default = Raw([STALL])
+    patient, second, first = (
+        asyncio.create_task(kernel_on(provider, max_retries=0, timeout=timeout).chat(asking()))
+        for timeout in (60, 0.6, 0.1)
+    )
+    for task, seconds in ((first, "0.1"), (second, "0.6")):
+        with pytest.raises(UnavailableError, match=f"for {seconds} s"):
+            await task
+    assert patient.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await patient
+
+
+async def test_a_reply_that_came_while_the_loop_was_busy_is_no_stall(provider):
+    provider.script(sse(delta({"content": "a"}), 0.1, delta({"content": "b"}, "stop")))
+    texts = []
+    async for chunk in kernel_on(provider, timeout=0.5).chat_stream(asking()):
+        if not texts:
+            asyncio.get_running_loop().call_later(0.02, time.sleep, 0.8)
+        texts.append(chunk.text)
+    assert texts == ["a", "b"]
+
+
 @pytest.mark.parametrize("size", [1, 30_000_000])
 async def test_a_server_that_never_answers(size):
     with socket.create_server(("127.0.0.1", 0)) as deaf:

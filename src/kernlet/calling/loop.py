@@ -151,6 +151,8 @@ class Conversation:
         if not history:
             raise HistoryError("The history is empty. Add a message before `chat`.")
         pending = {call.id: call for call in history.pending_calls}
+        if not pending and not decisions:
+            return {}
         # A decision on a call that has its result is a retry, and must change nothing.
         if strays := [id for id in decisions if not history.has_call(id)]:
             raise HistoryError(f"The history has no call with the id {strays[0]!r}.")

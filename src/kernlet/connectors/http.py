@@ -5,7 +5,6 @@ import contextlib
 import io
 import itertools
 import random
-import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -18,6 +17,7 @@ from kernlet.connectors import failures, pool
 from kernlet.connectors.decoders import Decoder
 from kernlet.connectors.options import checked_headers
 from kernlet.connectors.sse import EventDecoder
+from kernlet.connectors.stalls import Watch
 from kernlet.contents import Chunk, Emit
 from kernlet.errors import (
     ArgumentError,
@@ -88,9 +88,8 @@ class Endpoint:
         self._urls: dict[str, URL] = {}
         self._options = {} if self._embedded else pool.route(self._base)
         self._options["allow_redirects"] = False  # a key must not follow one
-        self._options["timeout"] = aiohttp.ClientTimeout(
-            sock_connect=min(CONNECT_TIMEOUT, timeout), sock_read=timeout
-        )
+        connecting = min(CONNECT_TIMEOUT, timeout * 0.9)  # sooner than a stall, to tell them apart
+        self._options["timeout"] = aiohttp.ClientTimeout(sock_connect=connecting)
 
     async def post(
         self,
@@ -137,27 +136,24 @@ class Endpoint:
             token = await self._authorize()
             headers = merge_headers(headers, {"Authorization": f"Bearer {token}"})
             secrets = [*secrets, token]
-        session = await pool.session()
+        session, watcher, _ = await pool.current()
         response = None
         body = b""
         # aiohttp's errors hold the request's headers, so none of them is kept as a cause.
         try:
-            # aiohttp warns of bytes past a megabyte, and its read timeout only starts once the
-            # server has taken the whole body, which a small one never has to wait for.
-            payload = io.BytesIO(data) if len(data) > 2**20 else data
-            sending = session.post(self._url(path), data=payload, headers=headers, **self._options)
-            if len(data) > 2**17:
-                async with asyncio.timeout(self._timeout):
-                    response = await sending
-            else:
-                response = await sending
-            decoder, kind = new_decoder(), response.headers.get("Content-Type", "")
-            if response.status < 300 and (
-                "event-stream" in kind or (deliver and "json" not in kind and "html" not in kind)
-            ):
-                await self._read_events(response.content, decoder, deliver)
-                return decoder.finish()
-            body = await self._read_body(response.content)
+            payload = io.BytesIO(data) if len(data) > 2**20 else data  # or aiohttp warns
+            with Watch(watcher, self._timeout) as watch:
+                url = self._url(path)
+                response = await session.post(url, data=payload, headers=headers, **self._options)
+                watch.progress()
+                decoder, kind = new_decoder(), response.headers.get("Content-Type", "")
+                if response.status < 300 and (
+                    "event-stream" in kind
+                    or (deliver and "json" not in kind and "html" not in kind)
+                ):
+                    await self._read_events(response.content, watch, decoder, deliver)
+                    return decoder.finish()
+                body = await self._read_body(response.content, watch)
             if 300 <= response.status < 400:
                 raise failures.Failure(
                     "It redirects elsewhere. Give the final address as base_url."
@@ -193,27 +189,30 @@ class Endpoint:
                 response.release()  # closes the connection unless the reply was read to its end
         raise error
 
-    async def _read_body(self, content: aiohttp.StreamReader) -> bytes:
+    async def _read_body(self, content: aiohttp.StreamReader, watch: Watch) -> bytes:
         pieces = []
-        heard, idle = time.monotonic(), False
         while not content.at_eof():
-            pieces.append(await (self._read_by(content, heard) if idle else content.readany()))
+            pieces.append(piece := await content.readany())
             self._check_size(content)
-            idle = pieces[-1].isspace()
-            if not idle:
-                heard = time.monotonic()
+            if not piece.isspace():  # which is a keep-alive
+                watch.progress()
         return b"".join(pieces)
 
     async def _read_events(
-        self, content: aiohttp.StreamReader, decoder: Decoder[Any], deliver: Emit | None
+        self,
+        content: aiohttp.StreamReader,
+        watch: Watch,
+        decoder: Decoder[Any],
+        deliver: Emit | None,
     ) -> None:
         events = EventDecoder()
         read_event = decoder.read_event
-        heard, idle = time.monotonic(), False
         while not decoder.done:
-            piece = await (self._read_by(content, heard) if idle else content.readany())
+            piece = await content.readany()
             self._check_size(content)
             batch = events.feed(piece) if piece else events.finish()
+            if batch:
+                watch.pause()  # a slow reader is no stall
             try:
                 for data in batch:
                     read_event(data)
@@ -228,19 +227,13 @@ class Endpoint:
                 raise failures.Failure(events.failure)
             if not piece:
                 return
-            idle = not batch
-            if not idle:
-                heard = time.monotonic()
+            if batch and not decoder.done:
+                watch.progress()
         if not content.is_eof():
             # The end of the body is usually one packet behind, and lets the connection be reused.
             with contextlib.suppress(TimeoutError, aiohttp.ClientError):
                 async with asyncio.timeout(0.25):
                     await content.wait_eof()
-
-    async def _read_by(self, content: aiohttp.StreamReader, heard: float) -> bytes:
-        """Read after a keep-alive, which restarts the socket's timeout but is no progress."""
-        async with asyncio.timeout(heard + self._timeout - time.monotonic()):
-            return await content.readany()
 
     def _check_size(self, content: aiohttp.StreamReader) -> None:
         if content.total_bytes > MAX_REPLY_BYTES:

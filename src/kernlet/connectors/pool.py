@@ -6,19 +6,28 @@ import os
 import ssl
 import urllib.request
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 from yarl import URL
 
+from kernlet.connectors.stalls import Watcher
 from kernlet.errors import ConfigurationError
 
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
 
 
-async def session() -> aiohttp.ClientSession:
-    """The running loop's session. It keeps no cookies and has no cap on connections."""
+class Pool(NamedTuple):
+    session: aiohttp.ClientSession
+    watcher: Watcher
+    keeper: AsyncGenerator[None]
+
+
+_pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+
+
+async def current() -> Pool:
+    """The running loop's pool. It keeps no cookies and has no cap on connections."""
     loop = asyncio.get_running_loop()
     if loop not in _pools:
         for old in list(_pools):
@@ -28,9 +37,9 @@ async def session() -> aiohttp.ClientSession:
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
         )
         keeper = _keep(loop, client)
-        _pools[loop] = client, keeper
+        _pools[loop] = Pool(client, Watcher(loop), keeper)
         await anext(keeper)
-    return _pools[loop][0]
+    return _pools[loop]
 
 
 async def _keep(

@@ -96,8 +96,9 @@ class Run(msgspec.Struct, eq=False):
 
     def _limits(self, name: str) -> list[tuple[Run, int]]:
         """Each run that this one counts toward and whose budget limits `name`, with the limit."""
-        limits = ((run, getattr(run.budget, name)) for run in self._lineage() if run.budget)
-        return [(run, limit) for run, limit in limits if limit is not None]
+        limits = [] if self.parent is None else self.parent._limits(name)
+        limit = getattr(self.budget, name, None)
+        return limits if limit is None else [(self, limit), *limits]
 
     @property
     def tokens(self) -> int:
@@ -119,8 +120,11 @@ class Run(msgspec.Struct, eq=False):
         """Unless a budget says otherwise, the outermost conversation has the default limit."""
         if limits := self._limits("rounds"):
             return all(run.rounds < limit for run, limit in limits)
-        conversations = [self, *(run for run in self._lineage() if run.history is not None)]
-        return conversations[-1].rounds < DEFAULT_ROUNDS
+        outermost = self
+        for run in self._lineage():
+            if run.history is not None:
+                outermost = run
+        return outermost.rounds < DEFAULT_ROUNDS
 
     def count(self, *, rounds: int, calls: int) -> None:
         """Count calls that are about to run, or refuse them all."""

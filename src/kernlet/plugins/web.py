@@ -183,7 +183,7 @@ async def _with_retries(request: HttpRequest, limits: Limits) -> Response:
 
 
 async def _send(request: HttpRequest, max_bytes: int) -> Response:
-    origin, session = request.url.origin(), await pool.session()
+    origin, session = request.url.origin(), (await pool.current()).session
     try:
         async with session.request(
             request.method,
