@@ -1,7 +1,6 @@
-"""Wall time to import Kernlet, and to print the command's help. Each is the median of 21 starts."""
+"""Wall time to import Kernlet, and to print the command's help. Each is the lowest of 21 starts."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ def milliseconds(*arguments):
         start = time.perf_counter()
         subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=compiled)
         times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
+    return min(times) * 1e3
 
 
 def main():

@@ -1,7 +1,8 @@
 """What a library itself costs per request, beside its peers, in one run.
 
 Run it with the interpreter that has kernlet. Each peer gets a virtual environment of its own
-under $KERNLET_PEERS (default ~/.cache/kernlet-peers). Exits 0 if every target is met.
+under $KERNLET_PEERS (default ~/.cache/kernlet-peers). Each figure is the lowest of three processes.
+Exits 0 if every target is met.
 
     cold     CPU from interpreter start to the first answer, with tools
     chat     CPU for one prompt and one reply
@@ -17,6 +18,7 @@ import json
 import os
 import subprocess
 import sys
+from operator import itemgetter
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -26,6 +28,7 @@ from peers import BASELINES, PEERS, interpreter  # noqa: E402
 
 # How many times cheaper than the best peer kernlet must be.
 TARGETS = {"cold": 2, "chat": 4, "tools": 5, "sync": 3, "stream": 10, "history": 10, "crowd": 5}
+TURNS = 3
 ENVIRONMENT = {
     "AGNO_TELEMETRY": "false",
     "LANGSMITH_TRACING": "false",
@@ -37,20 +40,19 @@ ENVIRONMENT = {
 def measure(name: str, url: str, workload: str, sizes: dict[str, int]) -> dict[str, float]:
     driver = HERE / "drivers" / f"{name}.py"
     command = [interpreter(name), HERE / "worker.py", driver, url, workload, json.dumps(sizes)]
-    runs = []
-    for _ in range(3 if workload == "cold" else 1):
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=os.environ | ENVIRONMENT, timeout=300
-        )
-        if done.returncode:
-            raise SystemExit(f"{done.stderr[-2000:]}\n{name} failed on {workload}")
-        runs.append(json.loads(done.stdout.splitlines()[-1]))
-    return min(runs, key=lambda run: run["ms"])
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | ENVIRONMENT, timeout=300
+    )
+    if done.returncode:
+        raise SystemExit(f"{done.stderr[-2000:]}\n{name} failed on {workload}")
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def compare(names: list[str], url: str, workload: str, sizes: dict[str, int]) -> dict[str, float]:
     """Print one row of the table, and return each library's milliseconds."""
-    runs = {name: measure(name, url, workload, sizes) for name in names}
+    # The libraries take turns, so that a slow minute on the machine falls on them all.
+    turns = [{name: measure(name, url, workload, sizes) for name in names} for _ in range(TURNS)]
+    runs = {name: min((turn[name] for turn in turns), key=itemgetter("ms")) for name in names}
     times = {name: run["ms"] for name, run in runs.items()}
     cells = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in times.values()]
     ratio = f"{x:.1f}× ({TARGETS[workload]}×)" if (x := lead(times)) else ""
