@@ -1,7 +1,7 @@
 """What a library itself costs per request, beside its peers, in one run.
 
 Run it with the interpreter that has kernlet. Each peer gets a virtual environment of its own
-under $KERNLET_PEERS (default ~/.cache/kernlet-peers). Each figure is the lowest of three processes.
+under $KERNLET_PEERS (default ~/.cache/kernlet-peers). Each figure is the median of its turns.
 Exits 0 if every target is met.
 
     cold     CPU from interpreter start to the first answer, with tools
@@ -18,8 +18,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from contextlib import ExitStack, closing
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
@@ -28,7 +31,8 @@ from peers import BASELINES, PEERS, interpreter  # noqa: E402
 
 # How many times cheaper than the best peer kernlet must be.
 TARGETS = {"cold": 2, "chat": 4, "tools": 5, "sync": 3, "stream": 10, "history": 10, "crowd": 5}
-TURNS = 3
+TURNS = 25
+STARTS = {"cold": 5, "crowd": 3}  # each turn of these needs a new process
 ENVIRONMENT = {
     "AGNO_TELEMETRY": "false",
     "LANGSMITH_TRACING": "false",
@@ -37,22 +41,54 @@ ENVIRONMENT = {
 }
 
 
-def measure(name: str, url: str, workload: str, sizes: dict[str, int]) -> dict[str, float]:
-    driver = HERE / "drivers" / f"{name}.py"
-    command = [interpreter(name), HERE / "worker.py", driver, url, workload, json.dumps(sizes)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | ENVIRONMENT, timeout=300
-    )
-    if done.returncode:
-        raise SystemExit(f"{done.stderr[-2000:]}\n{name} failed on {workload}")
-    return json.loads(done.stdout.splitlines()[-1])
+class Worker:
+    """One library on one workload, in a process that measures when it is asked to."""
+
+    def __init__(self, name: str, url: str, workload: str, sizes: dict[str, int]) -> None:
+        driver = HERE / "drivers" / f"{name}.py"
+        self._failure = f"{name} failed on {workload}"
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [interpreter(name), HERE / "worker.py", driver, url, workload, json.dumps(sizes)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+            env=os.environ | ENVIRONMENT,
+        )
+
+    def measure(self) -> dict[str, float]:
+        print(file=self._process.stdin, flush=True)
+        for line in self._process.stdout:
+            if line.startswith('{"ms"'):
+                return json.loads(line)
+        self._errors.seek(0)
+        raise SystemExit(f"{self._errors.read()[-2000:]}\n{self._failure}")
+
+    def close(self) -> None:
+        self._process.communicate()
+        self._errors.close()
+
+
+def take_turns(names: list[str], *job: Any) -> list[dict[str, dict[str, float]]]:
+    """The libraries alternate, so that a slow moment on the machine falls on them all."""
+
+    def afresh(name: str) -> dict[str, float]:
+        with closing(Worker(name, *job)) as worker:
+            return worker.measure()
+
+    if starts := STARTS.get(job[1]):
+        return [{name: afresh(name) for name in names} for _ in range(starts)]
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(closing(Worker(name, *job))) for name in names}
+        turns = [{name: w.measure() for name, w in workers.items()} for _ in range(1 + TURNS)]
+        return turns[1:]  # in the first, others were still starting
 
 
 def compare(names: list[str], url: str, workload: str, sizes: dict[str, int]) -> dict[str, float]:
     """Print one row of the table, and return each library's milliseconds."""
-    # The libraries take turns, so that a slow minute on the machine falls on them all.
-    turns = [{name: measure(name, url, workload, sizes) for name in names} for _ in range(TURNS)]
-    runs = {name: min((turn[name] for turn in turns), key=itemgetter("ms")) for name in names}
+    turns = take_turns(names, url, workload, sizes)
+    runs = {n: sorted((t[n] for t in turns), key=itemgetter("ms"))[len(turns) // 2] for n in names}
     times = {name: run["ms"] for name, run in runs.items()}
     cells = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in times.values()]
     ratio = f"{x:.1f}× ({TARGETS[workload]}×)" if (x := lead(times)) else ""
