@@ -180,6 +180,20 @@ async def test_a_reply_that_came_while_the_loop_was_busy_is_no_stall(provider):
     assert texts == ["a", "b"]
 
 
+async def test_a_busy_loop_is_no_stall_when_another_request_falls_due(provider):
+    provider.script("first", sse(0.8, delta({"content": "second"}, "stop")))
+    await kernel_on(provider, timeout=0.4).chat(asking())
+    loop = asyncio.get_running_loop()
+
+    def busy():
+        """Past the first request's time, and in the loop's next turn past the second's."""
+        time.sleep(0.4)
+        loop.call_soon(time.sleep, 1)
+
+    loop.call_later(0.1, busy)
+    assert (await kernel_on(provider, timeout=1.2).chat(asking())).text == "second"
+
+
 @pytest.mark.parametrize("size", [1, 30_000_000])
 async def test_a_server_that_never_answers(size):
     with socket.create_server(("127.0.0.1", 0)) as deaf:

@@ -27,16 +27,17 @@ class Watcher:
             # One hop, so that what came while the loop was busy is read first. And an empty
             # context, or the timer would keep one run's history alive.
             loop, context = self.loop, contextvars.Context()
-            self._timer = loop.call_at(time, loop.call_soon, self._look, context=context)
+            self._timer = loop.call_at(time, loop.call_soon, self._look, time, context=context)
             self._next = time
 
-    def _look(self) -> None:
-        now, self._next = self.loop.time(), math.inf
+    def _look(self, time: float) -> None:
+        """Only what came by `time` is sure to have been read, however late it is by now."""
+        self._next = math.inf
         for watch in self.watches:
-            if watch.due <= now:
+            if watch.due <= time:
                 watch.trip()
         soonest = min((watch.due for watch in self.watches), default=math.inf)
-        self.look_by(max(soonest, now + _LEAST_PAUSE))
+        self.look_by(max(soonest, self.loop.time() + _LEAST_PAUSE))
 
 
 class Watch:
