@@ -85,6 +85,7 @@ VALUES = [
     Days([date(2027, 1, 2)]),
     Binary(b"\xff", "image/png"),
     Usage(1, 2),
+    FunctionResult({"day": date(2027, 1, 2)}, Usage(1, 2), "stop"),
     datetime(2027, 1, 2, tzinfo=ZoneInfo("Europe/Oslo")),
     [Image("https://example.com/a.png")],
 ]

@@ -19,7 +19,14 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from kernlet import ArgumentError, ChatHistory, KernelArguments, KernelError, KernelFunction
+from kernlet import (
+    ArgumentError,
+    ChatHistory,
+    FunctionResult,
+    KernelArguments,
+    KernelError,
+    KernelFunction,
+)
 from kernlet.contents.values import to_plain
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.types import python_type
@@ -111,7 +118,8 @@ def _write_object(value: Any) -> dict[str, Any]:
     """`data` is its plain form. A record has `fields`, and then `data` only if that differs."""
     kind = type(value)
     written: dict[str, Any] = {"$": class_name(kind)}
-    has_converter = hasattr(kind, "__kernlet_format__")
+    # A result has a text form too, but cannot be made again from it.
+    has_converter = hasattr(kind, "__kernlet_format__") and not isinstance(value, FunctionResult)
     fields = None if has_converter else _fields_of(value)
     if fields is not None:
         written["fields"] = _write(fields)
