@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 
 from kernlet import (
@@ -239,6 +241,22 @@ async def test_filters_see_edits_and_cannot_stretch_an_approval(provider, kernel
     with pytest.raises(ApprovalRequired):
         await kernel.chat(history, AUTO, decisions={pending.id: Decision.approve({"amount": 300})})
     assert (seen, shop.refunds) == ([200, 300], [("A", 300)] * 2)
+
+
+async def test_a_filter_cannot_stretch_an_approval_over_copies(provider, kernel, shop):
+    @kernel.add_filter
+    async def again(context: Invocation, next):
+        for amount in (200, 200, 900):
+            attempt = copy.copy(context)
+            attempt.arguments = {"amount": amount}
+            await next(attempt)
+
+    provider.script(refunds(200))
+    history = asking()
+    (pending,) = (await kernel.chat(history, AUTO)).calls
+    with pytest.raises(ApprovalRequired):
+        await kernel.chat(history, AUTO, decisions={pending.id: True})
+    assert (shop.refunds, history.pending_calls) == ([("A", 200)] * 2, [])
 
 
 async def test_a_filters_stop_wins_over_a_pause(provider, chat, kernel, shop):

@@ -65,10 +65,10 @@ class Invocation(_Step):
     key: str | None = None
     started: bool = False
     # The kernel's own: whether a need for approval pauses the run, what is told just before the
-    # function begins, and the values that decisions have covered.
+    # function begins, and the values that decisions have covered, which copies of it share.
     may_pause: bool = False
     on_start: Callable[[], None] | None = None
-    approved: tuple[dict[str, Any], ...] = ()
+    approved: list[dict[str, Any]] = []
 
 
 class Rendering(_Step):

@@ -207,7 +207,7 @@ async def _execute(step: Invocation) -> None:
             values = function.signature.bind(
                 step.arguments, function.qualified_name, step.call is not None
             )
-        step.approved += (values.copy(),)
+        step.approved.append(values.copy())
     step.started = True
     if step.on_start:
         step.on_start()
@@ -237,7 +237,7 @@ async def _decide(step: Invocation, values: dict[str, Any]) -> Decision:
     """An approval from the approver. Anything else is raised: a pause, or a refusal."""
     name, approver = step.function.qualified_name, step.kernel.approver
     call = FunctionCall(name, values, step.call.id if step.call else new_call_id())
-    if step.may_pause and not step.started:
+    if step.may_pause and not (step.started or step.approved):
         raise Paused(call)
     if approver is None:
         error = ApprovalRequired(f"{name} needs approval. Give the kernel an `approver`.")
