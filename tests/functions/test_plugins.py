@@ -19,6 +19,7 @@ from kernlet import (
     NotFoundError,
     kernel_function,
 )
+from kernlet.functions.signature import Signature
 
 
 class Kinds:
@@ -239,3 +240,14 @@ async def test_leaving_a_stream_ends_its_generator():
 async def test_an_iterator_can_be_read_twice():
     result = await Kernel().invoke(lambda: map(str, [1, 2]))
     assert (result.text, result.text, result.value) == ('["1","2"]', '["1","2"]', ["1", "2"])
+
+
+async def test_a_kind_of_function_that_is_unfinished_says_what_it_lacks():
+    class Unfinished(KernelFunction):
+        pass
+
+    function = Unfinished("f", "", Signature([]))
+    with pytest.raises(NotImplementedError, match="Unfinished must define `call`"):
+        await Kernel().invoke(function)
+    with pytest.raises(NotImplementedError, match="`output_schema`"):
+        _ = function.metadata

@@ -134,11 +134,13 @@ class KernelFunction:  # not an ABC, which would make each `isinstance` several 
 
     @property
     @abstractmethod
-    def output_schema(self) -> dict[str, Any]: ...
+    def output_schema(self) -> dict[str, Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define `output_schema`.")
 
     @abstractmethod
     async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
         """Do the work, with arguments that are already converted and approved."""
+        raise NotImplementedError(f"{type(self).__name__} must define `call`.")
 
     @property
     def metadata(self) -> FunctionMetadata:
