@@ -10,10 +10,15 @@ from kernlet import (
     ConfigurationError,
     EmbeddingService,
     HistoryError,
+    InputVariable,
     Kernel,
+    KernelArguments,
+    KernelFunction,
+    KernelWarning,
     Message,
     NotFoundError,
     PromptExecutionSettings,
+    PromptTemplateConfig,
 )
 from kernlet.filters import Invocation
 from kernlet.plugins import TextPlugin
@@ -118,3 +123,53 @@ def test_importing_loads_nothing_heavy():
     }
     code = f"import sys, kernlet; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [PromptExecutionSettings(seed=1), [PromptExecutionSettings(seed=1)], {"seed": 1}],
+)
+async def test_settings_among_the_arguments_are_refused_unless_they_are_read(provider, settings):
+    kernel, arguments = provider.kernel(), KernelArguments(settings=settings)
+    with pytest.raises(ArgumentError, match="Pass `settings=` beside"):
+        await kernel.invoke_prompt("Hi", arguments)
+    with pytest.raises(ArgumentError, match="Pass `settings=` beside"):
+        await kernel.run(arguments, KernelFunction.from_prompt("Hi"))
+    assert (await kernel.invoke(lambda settings: settings, arguments)).value is settings
+    await kernel.invoke_prompt("Hi", {"settings": {"theme": "dark"}})
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("keyword", ["template_format", "format"])
+async def test_a_language_given_as_a_variable_is_refused_unless_it_is_read(provider, keyword):
+    kernel, keywords = provider.kernel(), {keyword: "jinja2"}
+    with pytest.raises(ConfigurationError, match=r"PromptTemplate\(text, format='jinja2'\)"):
+        await kernel.invoke_prompt("{% if 1 %}Hi{% endif %}", **keywords)
+    await kernel.invoke_prompt(f"Explain {{{{${keyword}}}}}", **keywords)
+    assert provider.said == [("user", "Explain jinja2")]
+
+
+async def test_common_slips_are_told_their_mend(provider):
+    async def load():
+        return []
+
+    kernel = provider.kernel()
+    with pytest.raises(ConfigurationError, match=r"await load\("):
+        kernel.add_plugin(load())
+    with pytest.raises(ConfigurationError, match="is `format=`"):
+        KernelFunction.from_prompt("{{a}}", template_format="handlebars")
+    with pytest.raises(ArgumentError, match=r"'ticket' of .*It was given 'tiket'"):
+        await kernel.invoke_prompt("{{$ticket}}", tiket="a")
+    with pytest.raises(ConfigurationError, match="Decisions go by call id"):
+        await kernel.chat(asking(), decisions=True)
+
+
+@pytest.mark.parametrize("read", ["$ticket", "tiket"])
+async def test_a_misspelt_variable_that_renders_as_nothing_is_reported(provider, read):
+    config = PromptTemplateConfig(
+        f"Sort {{{{{read}}}}}",
+        template_format="handlebars",
+        input_variables=[InputVariable("ticket")],
+    )
+    with pytest.warns(KernelWarning, match="which is empty. Is it 'ticket'"):
+        await provider.kernel().invoke(KernelFunction.from_prompt(config), ticket="a")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.effects import Effects
-from kernlet.calling.loop import Conversation, Decisions
+from kernlet.calling.loop import Conversation
 from kernlet.calling.pipeline import run_pipeline
 from kernlet.contents import (
     CallResult,
@@ -19,18 +19,19 @@ from kernlet.contents import (
     FunctionResult,
     KernelArguments,
 )
-from kernlet.errors import HistoryError
+from kernlet.errors import ArgumentError, HistoryError
 from kernlet.filters import Invocation, ModelCall
 from kernlet.filters.chain import FilterChain
 from kernlet.filters.contexts import Filter
 from kernlet.functions import Approver, KernelFunction, KernelPlugin, KernelPluginCollection
+from kernlet.functions.approval import Decisions
 from kernlet.functions.plugins import is_function
 from kernlet.functions.runs import current_run
 from kernlet.prompts.function import inline_prompt
 from kernlet.registry import ServiceRegistry
 from kernlet.runtime.streams import Stream
 from kernlet.services import Service
-from kernlet.settings import PromptExecutionSettings, SettingsLike
+from kernlet.settings import PromptExecutionSettings, SettingsLike, is_settings
 from kernlet.templates import PromptTemplate
 from kernlet.tokens import TokenEstimator, estimate_tokens
 
@@ -190,7 +191,8 @@ class Kernel:
         **variables: Any,
     ) -> FunctionResult[T]:
         """Render a template and ask a model. Users' text belongs in the variables."""
-        step = self._step(inline_prompt(template), arguments, variables, settings, output, context)
+        function = inline_prompt(template, variables)
+        step = self._step(function, arguments, variables, settings, output, context)
         return await step.kernel.effects.invoke(step)
 
     def invoke_prompt_stream(
@@ -205,7 +207,7 @@ class Kernel:
         **variables: Any,
     ) -> Stream[T]:
         """`invoke_prompt`, as a stream."""
-        function = inline_prompt(template)
+        function = inline_prompt(template, variables)
         return _streamed(self._step(function, arguments, variables, settings, output, context))
 
     async def run(
@@ -218,7 +220,10 @@ class Kernel:
         """Run a pipeline. Each result is the next `input`, and `KernelArguments` set variables."""
         steps = [self.plugins.resolve(function) for function in functions]
         chosen = PromptExecutionSettings.of(settings)
-        return await run_pipeline(self, KernelArguments(arguments), steps, chosen, context)
+        variables = KernelArguments(arguments)
+        if "settings" in variables:
+            _refuse_settings(variables["settings"], steps)
+        return await run_pipeline(self, variables, steps, chosen, context)
 
     async def chat(
         self,
@@ -268,8 +273,10 @@ class Kernel:
         function = self.plugins.resolve(function)
         function.signature.check_keywords(variables, function.qualified_name)
         values = KernelArguments(variables if arguments is None else arguments)
-        if variables and arguments is not None:
+        if arguments is not None:
             values.assign(variables)
+            if "settings" in values:
+                _refuse_settings(values["settings"], [function])
         chosen = PromptExecutionSettings.of(settings)
         return Invocation(self, function, values, chosen, context, output)
 
@@ -297,6 +304,13 @@ class Kernel:
             emit=emit,
             may_pause=current_run() is None,
         )
+
+
+def _refuse_settings(value: Any, functions: Iterable[KernelFunction]) -> None:
+    """SK takes settings among the arguments. Here they would be a variable that nothing reads."""
+    taken = any(f.signature.rest or "settings" in f.signature.by_name for f in functions)
+    if not taken and is_settings(value):
+        raise ArgumentError("Settings are not a variable. Pass `settings=` beside the arguments.")
 
 
 def _streamed(step: Invocation) -> Stream[Any]:

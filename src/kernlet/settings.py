@@ -166,6 +166,15 @@ class PromptExecutionSettings(
         return merged
 
 
+def is_settings(value: Any) -> bool:
+    """Whether a value is settings, as an object or a dict, or several of them as SK allows."""
+    if isinstance(value, dict) and value and value.keys() <= _TYPES.keys():
+        return True
+    several = list(value.values()) if isinstance(value, dict) else value
+    items = several if isinstance(several, list) else [several]
+    return any(isinstance(item, PromptExecutionSettings) for item in items)
+
+
 def _overlay(base: S, top: S) -> S:
     return replace(base, **{key: value for key, value in asdict(top).items() if value is not None})
 

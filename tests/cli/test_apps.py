@@ -95,3 +95,9 @@ def test_a_chat_has_the_kernels_functions_and_the_plugins(provider, cli, shop):
 def test_the_kernels_approver_decides_in_a_batch(provider, cli, shop):
     done = cli("run", "pay.yaml", "-k", "shop.py", "--batch", "rows.jsonl")
     assert (json.loads(done.stdout)["text"], provider.said) == ("ok", [("user", "paid")])
+
+
+def test_a_kernels_functions_are_listed(cli, tmp_path):
+    write(tmp_path, {"some_app.py": APP})
+    assert cli("functions", "-k", "some_app.py").stdout.startswith("functions.len")
+    assert cli("functions").returncode == 2

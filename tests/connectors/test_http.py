@@ -297,3 +297,8 @@ async def test_there_is_no_cap_on_connections(provider):
     streams = [provider.kernel().chat_stream(asking()) for _ in range(150)]
     assert len(await asyncio.wait_for(asyncio.gather(*map(anext, streams)), 20)) == 150
     await asyncio.gather(*(stream.aclose() for stream in streams))
+
+
+async def test_not_found_points_to_the_model_and_the_address(provider):
+    with pytest.raises(ServiceError, match="model's name, and the base URL"):
+        await kernel_on(provider.script(failure(404))).chat(asking())

@@ -34,11 +34,11 @@ from kernlet.assistants.functions import Delegate, render
 from kernlet.assistants.journal import Journal
 from kernlet.assistants.stored import Turn
 from kernlet.assistants.threads import DEFAULT_WAIT, Threads, approvals_of
-from kernlet.calling.loop import Decisions
 from kernlet.calling.output import Output
 from kernlet.contents import Chunk, Emit
 from kernlet.filters import Invocation
 from kernlet.functions import FunctionOptions
+from kernlet.functions.approval import Decisions, checked_decisions
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.plugins import is_function
 from kernlet.kernel import AS_IT_IS, ServiceLike
@@ -69,6 +69,8 @@ class Assistant:
         reducer: Shortens each request. The stored thread stays whole.
         wait: Seconds to wait for a thread that another writer has.
     """
+
+    __kernlet_plugin_advice__ = "Pass assistant.as_function()."
 
     def __init__(
         self,
@@ -176,7 +178,8 @@ class Assistant:
 
         `decisions` settles some or all of the waiting calls. A call's first decision stands.
         """
-        return await self._turn(thread, None, {}, decisions or {}, settings, output, context, None)
+        decisions = checked_decisions(decisions)
+        return await self._turn(thread, None, {}, decisions, settings, output, context, None)
 
     def resume_stream(
         self,
@@ -188,10 +191,8 @@ class Assistant:
         context: Any = None,
     ) -> Stream[T]:
         """`resume`, as a stream."""
-        turn = self._turn
-        return Stream(
-            functools.partial(turn, thread, None, {}, decisions or {}, settings, output, context)
-        )
+        turn, given = self._turn, checked_decisions(decisions)
+        return Stream(functools.partial(turn, thread, None, {}, given, settings, output, context))
 
     def as_function(
         self, thread: str | None = None, **options: Unpack[FunctionOptions]

@@ -27,7 +27,7 @@ from kernlet.contents import (
 from kernlet.errors import ConfigurationError, HistoryError, OutputError, report
 from kernlet.filters import ModelCall, ModelRequest
 from kernlet.functions import Decision
-from kernlet.functions.approval import Paused
+from kernlet.functions.approval import Decisions, Paused, checked_decisions
 from kernlet.functions.coercion import Mismatch
 from kernlet.functions.runs import Run
 from kernlet.runtime import telemetry
@@ -36,8 +36,6 @@ from kernlet.settings import FunctionCallBehavior, PromptExecutionSettings
 
 if TYPE_CHECKING:
     from kernlet.kernel import Kernel
-
-Decisions = Mapping[str, Decision | bool]
 
 _NO_CALLS = FunctionCallBehavior.auto([])
 
@@ -82,7 +80,7 @@ class Conversation:
     async def run(self, decisions: Decisions | None = None) -> FunctionResult[Any]:
         span = telemetry.span("invoke_agent", {"gen_ai.operation.name": "invoke_agent"})
         with span, self._run, self._ledger:
-            return await self._run.in_time(self._converse(decisions or {}))
+            return await self._run.in_time(self._converse(checked_decisions(decisions)))
 
     async def _converse(self, decisions: Decisions) -> FunctionResult[Any]:
         history, repairs = self._history, 0

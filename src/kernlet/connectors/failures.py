@@ -32,6 +32,7 @@ class CutShort(Exception):
 
 CHOOSE_FUNCTIONS = 'Choose some, as in FunctionCallBehavior.auto(["Plugin", "Other.function"]).'
 
+_NOT_FOUND = "Check the model's name, and the base URL, which often ends in /v1."
 _ADVICE: dict[type[ServiceError], str] = {
     AuthenticationError: "Check the API key, its permissions and its credit.",
     RateLimitError: "Wait, or send fewer requests.",
@@ -76,7 +77,7 @@ def describe(
     notes += [f"request {request_id}"] if request_id else []
     head = f"{who} failed ({', '.join(notes)})" if notes else f"{who} failed"
     crowded = re.search(_TOO_MANY_TOOLS, message.lower())
-    advice = CHOOSE_FUNCTIONS if crowded else _ADVICE.get(kind, "")
+    advice = CHOOSE_FUNCTIONS if crowded else _ADVICE.get(kind, _NOT_FOUND * (status == 404))
     return kind(
         f"{head}: {message} {advice}".rstrip(),
         status=status,

@@ -21,7 +21,7 @@ class KernelArguments(dict[str, Any]):
 
     def assign(self, values: Mapping[str, Any]) -> None:
         """Like `update`, but no old value lives on under its name in another letter case."""
-        names = "".join((*self, *values))
+        names = "".join((*self, *values)) if values else ""
         if names != names.casefold():
             folded = set(map(str.casefold, values))
             for name in self.keys() - values.keys():

@@ -59,6 +59,17 @@ class Decision:
         )
 
 
+Decisions = Mapping[str, Decision | bool]
+
+
+def checked_decisions(decisions: Decisions | None) -> Decisions:
+    if decisions is not None and not isinstance(decisions, Mapping):
+        raise ConfigurationError(
+            "Decisions go by call id, as in {call.id: True for call in result.calls}."
+        )
+    return decisions or {}
+
+
 Approver = Callable[[FunctionCall, Any], Decision | bool | Awaitable[Decision | bool]]
 """Given the call and the caller's `context`. A synchronous one runs in a thread."""
 

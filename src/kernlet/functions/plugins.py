@@ -58,6 +58,9 @@ class KernelPlugin:
         if isinstance(source, KernelPlugin):
             same = name in (None, source.name)
             return source if same else cls(name or "", source, source.description)
+        if inspect.iscoroutine(source):
+            source.close()
+            raise ConfigurationError(f"Pass `await {source.__name__}(…)`, not the coroutine.")
         if is_function(source):
             source = [source]
         if isinstance(source, list | tuple):
@@ -68,10 +71,9 @@ class KernelPlugin:
             owner = source if isinstance(source, type) else type(source)
             title, functions = owner.__name__, _marked_members(source)
         if not functions:
-            raise ConfigurationError(
-                f"{title} has no functions for a plugin. Mark them with @kernel_function, "
-                "or pass a list of callables."
-            )
+            advice = "Mark them with @kernel_function, or pass a list of callables."
+            advice = getattr(type(source), "__kernlet_plugin_advice__", advice)
+            raise ConfigurationError(f"{title} has no functions for a plugin. {advice}")
         return cls(name or title, functions, inspect.cleandoc(source.__doc__ or ""))
 
     def get(self, name: str) -> KernelFunction | None:

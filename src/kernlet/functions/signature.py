@@ -129,7 +129,9 @@ class Signature:
                     value = _convert(parameter.type, value, name, owner, from_model)
                 bound[name] = value
             elif parameter.required:
-                raise ArgumentError(f"Missing value for parameter '{name}' of {owner}")
+                near = nearest(name, [k for k in map(str, values) if k not in self.by_name], 0.8)
+                hint = f". It was given '{near}'." if near else ""
+                raise ArgumentError(f"Missing value for parameter '{name}' of {owner}{hint}")
         if self.rest:
             for key, value in values.items():
                 if key not in self._hidden and match_name(key, self.by_name) is None:

@@ -50,6 +50,8 @@ class Memory:
             the embedded model. A collection refuses any model but the one that it began with.
     """
 
+    __kernlet_plugin_advice__ = "Pass kernlet.memory.memory_plugin(memory)."
+
     def __init__(
         self,
         store: Location = DEFAULT_STORE,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import re
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 from kernlet.calling.loop import Conversation
 from kernlet.contents import ChatHistory, FunctionResult, KernelArguments
 from kernlet.contents.arguments import match_name
-from kernlet.errors import ConfigurationError, ContentFilterError, TemplateError, report
+from kernlet.errors import ConfigurationError, ContentFilterError, TemplateError, nearest, report
 from kernlet.filters import Invocation, Rendering
 from kernlet.filters.chain import no_outcome
 from kernlet.functions import FunctionOptions, KernelFunction, Parameter, Signature
@@ -35,6 +37,10 @@ class PromptFunction(KernelFunction):
         settings: SettingsLike = None,
         **options: Unpack[FunctionOptions],
     ) -> None:
+        if "template_format" in options:
+            raise ConfigurationError(
+                "The language is `format=`, not `template_format=`."
+            )
         if isinstance(prompt, PromptTemplate):
             if format and format.lower() != prompt.format.lower():
                 raise ConfigurationError(f"Give format={format!r} to {prompt!r} itself.")
@@ -60,6 +66,15 @@ class PromptFunction(KernelFunction):
         said = self.config.description if description is None else description
         super().__init__(name, said, signature, **options)
 
+    @functools.cached_property
+    def _slips(self) -> dict[str, str]:
+        """Undeclared variables that may be missing, each with a declared one that is never read."""
+        declared = {v.name.casefold(): v.name for v in self.config.input_variables}
+        read = {v.name.casefold(): v for v in self.template.variables}
+        unread = [name for key, name in declared.items() if key not in read]
+        strays = [v.name for key, v in read.items() if key not in declared and not v.required]
+        return {s: near for s in strays if unread and (near := nearest(s, unread, 0.8))}
+
     @property
     def output_schema(self) -> dict[str, Any]:
         """A model's answer is text, whatever that text is meant to hold."""
@@ -77,6 +92,9 @@ class PromptFunction(KernelFunction):
         service, settings = self._choice.resolve(kernel, self._settings.merged(step.settings))
         variables = KernelArguments(step.arguments)
         variables.assign(copy.deepcopy(self._defaults) | values if self._defaults else values)
+        for read, meant in self._slips.items():
+            if match_name(read, variables) is None:
+                report(f"{self.qualified_name} reads '{read}', which is empty. Is it '{meant}'?")
         rendering = Rendering(kernel, self, variables, step.context)
         await kernel.filters.run(rendering, self._render)
         if rendering.result is not None:
@@ -118,8 +136,15 @@ class PromptFunction(KernelFunction):
             raise
 
 
-def inline_prompt(prompt: str | PromptTemplate) -> PromptFunction:
+def inline_prompt(prompt: str | PromptTemplate, keywords: Mapping[str, Any]) -> PromptFunction:
     """The function behind `invoke_prompt`. A short prompt is likely to come again."""
+    for name in ("template_format", "format"):
+        language = keywords.get(name)
+        is_language = isinstance(language, str) and language in ("handlebars", "jinja2", "liquid")
+        if is_language and isinstance(prompt, str) and not re.search(rf"\${name}\b", prompt):
+            raise ConfigurationError(
+                f"`{name}=` would be a variable. Pass PromptTemplate(text, format={language!r})."
+            )
     short = isinstance(prompt, str) and len(prompt) < 20_000
     return _remembered(prompt) if short else PromptFunction(prompt)
 

@@ -9,14 +9,17 @@ from kernlet.contents import to_text
 
 
 @click.command()
-@click.argument("plugins", nargs=-1, required=True, metavar="PLUGIN...")
+@click.argument("plugins", nargs=-1, metavar="[PLUGIN]...")
+@options.kernel_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole schemas, a function a line.")
-def functions(plugins: tuple[str, ...], as_json: bool) -> None:
+def functions(plugins: tuple[str, ...], target: str | None, as_json: bool) -> None:
     """List plugins' functions and their parameters.
 
     PLUGIN is anything that --plugin takes.
     """
-    for name, function in options.kernel_with(plugins).plugins.functions.items():
+    if not plugins and target is None:
+        raise click.UsageError("Name a plugin, or give --kernel.")
+    for name, function in options.kernel_with(plugins, target).plugins.functions.items():
         metadata = function.metadata
         if as_json:
             schemas = {

@@ -67,7 +67,12 @@ class OperationFunction(KernelFunction):
         response = await web.exchange(
             request, route.limits, lambda url: not private and web.same_origin(url, base)
         )
-        value = response.value(Secrets(credentials + header_secrets(route.headers), fixed))
+        try:
+            value = response.value(Secrets(credentials + header_secrets(route.headers), fixed))
+        except web.HttpError as error:
+            if error.status == 401 and not private:  # a note is for the caller, not the model
+                error.add_note("No credentials were sent. Give the plugin `auth=`.")
+            raise
         return FunctionResult(value, metadata={"status": response.status})
 
     def _request(self, base: URL, placed: list[tuple[Input, Any]]) -> web.HttpRequest:
