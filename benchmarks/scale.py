@@ -8,6 +8,7 @@ import asyncio
 import inspect
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -90,6 +91,14 @@ async def streamed(kernel, history):
     return [chunk async for chunk in kernel.chat_stream(history, AUTO)]
 
 
+def check(model, answer, results):
+    """A fast run counts only if it did the job."""
+    kind, _, size = model.partition(":")
+    text = "".join(f"w{n} " for n in range(int(size))) if kind == "chunks" else "ok"
+    counts = {"calls": ["1"] * int(size or 0), "argument bytes": [size]}.get(kind, [])
+    assert (answer.strip(), results) == (text.strip(), counts), model
+
+
 def command_cpu(url, model, count, history):
     """`kernlet ask` on piped text, or `kernlet run` on a prompt of many messages."""
     with tempfile.TemporaryDirectory() as folder:
@@ -107,8 +116,10 @@ def command_cpu(url, model, count, history):
         for _ in range(3):
             start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             options = {"input": piped.encode(), "env": os.environ | variables}
-            subprocess.run(command, check=True, capture_output=True, **options)
+            done = subprocess.run(command, check=True, capture_output=True, **options)
             times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start)
+    results = re.findall(r"^← \S+: (.*)", done.stderr.decode(), re.M)
+    check(model, done.stdout.decode(), results)
     return sorted(times)[1] * 1e3
 
 
@@ -126,8 +137,9 @@ def cpu(loop, interface, url, model, count, history):
     times = []
     for _ in range(6):
         start = time.process_time()
-        run(history.copy())
+        run(after := history.copy())
         times.append(time.process_time() - start)
+    check(model, after[-1].text, [message.text for message in after if message.output])
     return sorted(times[1:])[2] * 1e3
 
 

@@ -1,4 +1,4 @@
-"""100,000 requests, of every core kind, and what the process holds as they go.
+"""100,000 requests, and what the process holds as they go.
 
 Whole and streamed runs, with async and synchronous functions, and streams that are left early.
 """
@@ -45,12 +45,14 @@ async def soak(url):
             await asyncio.gather(*(five_requests(kernel, (tenth, turn, n)) for n in range(AT_ONCE)))
         gc.collect()
         sizes.append(process.memory_info().rss / 2**20)
+        tasks, threads = len(asyncio.all_tasks()), threading.active_count()
+        sockets = len(process.net_connections())
         print(
             f"{tenth * REQUESTS // 10:>7} requests: {sizes[-1]:.1f} MB, "
-            f"{len(asyncio.all_tasks())} tasks, {threading.active_count()} threads, "
-            f"{len(process.net_connections())} sockets"
+            f"{tasks} tasks, {threads} threads, {sockets} sockets"
         )
-    return sizes[-1] - sizes[0] > MOST_GROWTH_MB or len(asyncio.all_tasks()) > 1
+    leaked = tasks > 1 or max(threads, sockets) > 2 * AT_ONCE
+    return leaked or sizes[-1] - sizes[0] > MOST_GROWTH_MB
 
 
 if __name__ == "__main__":

@@ -194,6 +194,11 @@ async def test_a_heading_stays_with_its_text(memory, tmp_path):
     assert [r.text for r in await memory.list()] == ["# 雨 Pets\n\nOur cat is called Miso."]
 
 
+async def test_a_memory_given_as_a_plugin_names_the_mend(memory):
+    with pytest.raises(ConfigurationError, match=r"memory_plugin\(memory\)"):
+        Kernel(plugins=[memory])
+
+
 async def test_the_plugin_keeps_to_its_scope(memory):
     model = ScriptedChat(FunctionCall("memory.save", {"text": "likes tea"}), "Noted.")
     kernel = Kernel(model, plugins=[memory_plugin(memory, scope=lambda user: {"user": user})])

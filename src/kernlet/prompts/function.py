@@ -38,9 +38,7 @@ class PromptFunction(KernelFunction):
         **options: Unpack[FunctionOptions],
     ) -> None:
         if "template_format" in options:
-            raise ConfigurationError(
-                "The language is `format=`, not `template_format=`."
-            )
+            raise ConfigurationError("The language is `format=`, not `template_format=`.")
         if isinstance(prompt, PromptTemplate):
             if format and format.lower() != prompt.format.lower():
                 raise ConfigurationError(f"Give format={format!r} to {prompt!r} itself.")

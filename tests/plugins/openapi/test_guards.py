@@ -172,6 +172,13 @@ async def test_a_guarded_document_gets_the_credential_only_from_its_own_server(a
     assert [each.headers.get("Authorization") for each in api.received] == [None, "Bearer k", None]
 
 
+async def test_a_refusal_for_want_of_credentials_names_the_option(api, send):
+    api.script(whole("", 401))
+    with pytest.raises(HttpError) as caught:
+        await send(document())
+    assert "`auth=`" in caught.value.__notes__[0]
+
+
 async def test_redirects(api, other, send):
     away, near = whole("", 307, Location=other.url), whole("", 307, Location="/y")
     api.script(near, whole("there"), away, near, away)
