@@ -1,6 +1,7 @@
 """The `kernlet` command."""
 
 import functools
+import gc
 import importlib
 import logging
 import os
@@ -37,6 +38,7 @@ def kernlet() -> None:
 
 
 def main() -> None:
+    gc.freeze()  # the collector need not walk the library, least of all at exit
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # On Windows, click would put variables' values and files' names into a question or a value.
