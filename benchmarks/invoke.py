@@ -2,6 +2,7 @@
 
 SK has no pipelines any more, so its five steps are five calls of `invoke`. It runs a synchronous
 function on the event loop, as Kernlet does with `inline=True`; by default Kernlet uses a thread.
+The two take turns, and each figure is the lowest of seven processes.
 """
 
 import asyncio
@@ -83,10 +84,14 @@ async def measure(library):
 def main():
     from peers import interpreter
 
-    ours, theirs = (
-        json.loads(subprocess.check_output([interpreter(name), __file__, name]))
-        for name in ("kernlet", "sk")
-    )
+    def timed(name):
+        return json.loads(subprocess.check_output([interpreter(name), __file__, name]))
+
+    def lowest(runs):
+        return {kind: [min(run[kind][job] for run in runs) for job in (0, 1)] for kind in runs[0]}
+
+    turns = [(timed("kernlet"), timed("sk")) for _ in range(7)]
+    ours, theirs = map(lowest, zip(*turns, strict=True))
     print("| Function | invoke, µs | SK | Ratio | Pipeline, µs | SK | Ratio |")
     for kind in ours:
         pairs = zip(ours[kind], theirs[kind], strict=True)
