@@ -221,8 +221,7 @@ class Kernel:
         steps = [self.plugins.resolve(function) for function in functions]
         chosen = PromptExecutionSettings.of(settings)
         variables = KernelArguments(arguments)
-        if "settings" in variables:
-            _refuse_settings(variables["settings"], steps)
+        _refuse_settings(variables, steps)
         return await run_pipeline(self, variables, steps, chosen, context)
 
     async def chat(
@@ -274,9 +273,9 @@ class Kernel:
         function.signature.check_keywords(variables, function.qualified_name)
         values = KernelArguments(variables if arguments is None else arguments)
         if arguments is not None:
-            values.assign(variables)
-            if "settings" in values:
-                _refuse_settings(values["settings"], [function])
+            if variables:
+                values.assign(variables)
+            _refuse_settings(values, [function])
         chosen = PromptExecutionSettings.of(settings)
         return Invocation(self, function, values, chosen, context, output)
 
@@ -306,10 +305,11 @@ class Kernel:
         )
 
 
-def _refuse_settings(value: Any, functions: Iterable[KernelFunction]) -> None:
+def _refuse_settings(variables: KernelArguments, functions: Iterable[KernelFunction]) -> None:
     """SK takes settings among the arguments. Here they would be a variable that nothing reads."""
-    taken = any(f.signature.rest or "settings" in f.signature.by_name for f in functions)
-    if not taken and is_settings(value):
+    if "settings" not in variables or not is_settings(variables["settings"]):
+        return
+    if not any(f.signature.rest or "settings" in f.signature.by_name for f in functions):
         raise ArgumentError("Settings are not a variable. Pass `settings=` beside the arguments.")
 
 

@@ -35,6 +35,11 @@ class ServiceRegistry:
         self._entries.append((id, service))
         self._default = self.find(ChatService)
 
+    def prefer(self, service: Service) -> None:
+        """Make one of the services the default of its kinds."""
+        self._entries.sort(key=lambda entry: entry[1] is not service)
+        self._default = self.find(ChatService)
+
     def copy(self) -> "ServiceRegistry":
         twin = ServiceRegistry()
         twin._entries, twin._default = self._entries.copy(), self._default

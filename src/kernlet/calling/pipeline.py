@@ -45,8 +45,5 @@ async def _in_turn(
         if value is None and function.output_schema == {"type": "null"}:
             continue  # declared `-> None`, so it has no result to pass on
         result = outcome
-        if isinstance(value, KernelArguments):
-            variables.assign(value)
-        else:
-            variables.assign({"input": value})
+        variables.assign(value if isinstance(value, KernelArguments) else {"input": value})
     return result

@@ -52,7 +52,8 @@ def request_of(
         step.reply = Reply(Message.of("assistant", _PLACEHOLDER))
 
     if not options.keeps_own_model(kernel):  # only its name counts, so it needs no key
-        options.add_default(kernel, ScriptedChat(model_id=(model or "").partition(":")[2]))
+        stand_in = ScriptedChat(model_id=(model or "").partition(":")[2])
+        kernel.services.prefer(kernel.add_service(stand_in))
     kernel.add_filter(render)
     kernel.add_filter(capture)
     with contextlib.suppress(_Captured):

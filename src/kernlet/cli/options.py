@@ -10,8 +10,6 @@ from kernlet.cli.approvals import ask_approval
 from kernlet.cli.apps import TARGET, load_kernel
 from kernlet.cli.sources import BUILT_IN, load_plugin
 from kernlet.cli.terminal import note
-from kernlet.kernel import ServiceLike
-from kernlet.registry import ServiceRegistry
 
 kernel_option = click.option(
     "--kernel",
@@ -57,21 +55,11 @@ def keeps_own_model(kernel: Kernel) -> bool:
     return not typed and kernel.services.find_model() is not None
 
 
-def add_default(kernel: Kernel, service: ServiceLike) -> None:
-    """Add a service ahead of the kernel's own, since the first of a kind is the default."""
-    own, kernel.services = kernel.services, ServiceRegistry()
-    kernel.add_service(service)
-    for each in {id(each): each for each in own}.values():
-        *ids, _ = own.names_of(each)
-        for name in ids or (None,):
-            kernel.add_service(each, name)
-
-
 def add_model(kernel: Kernel, model: str | None) -> Kernel:
     if keeps_own_model(kernel):
         return kernel
     try:
-        add_default(kernel, model or "local:")
+        kernel.services.prefer(kernel.add_service(model or "local:"))
     except ConfigurationError as error:
         if model:
             raise

@@ -77,7 +77,8 @@ def describe(
     notes += [f"request {request_id}"] if request_id else []
     head = f"{who} failed ({', '.join(notes)})" if notes else f"{who} failed"
     crowded = re.search(_TOO_MANY_TOOLS, message.lower())
-    advice = CHOOSE_FUNCTIONS if crowded else _ADVICE.get(kind, _NOT_FOUND * (status == 404))
+    usual = _ADVICE.get(kind, _NOT_FOUND if status == 404 else "")
+    advice = CHOOSE_FUNCTIONS if crowded else usual
     return kind(
         f"{head}: {message} {advice}".rstrip(),
         status=status,

@@ -21,8 +21,8 @@ class KernelArguments(dict[str, Any]):
 
     def assign(self, values: Mapping[str, Any]) -> None:
         """Like `update`, but no old value lives on under its name in another letter case."""
-        names = "".join((*self, *values)) if values else ""
-        if names != names.casefold():
+        names = "".join((*self, *values))
+        if names != names.casefold():  # or no two of them can differ in case alone
             folded = set(map(str.casefold, values))
             for name in self.keys() - values.keys():
                 if name.casefold() in folded:

@@ -53,7 +53,7 @@ class FilterChain:
         if observers.is_on():
             before, after = _OBSERVERS[type(context)]
             filters = (*before, *filters, *after)
-        for filter in filters[::-1]:
+        for filter in reversed(filters):
             step = functools.partial(_through, filter, step)
         return step(context)
 

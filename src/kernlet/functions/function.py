@@ -199,16 +199,13 @@ class KernelFunction:  # not an ABC, which would make each `isinstance` several 
 
 async def _execute(step: Invocation) -> None:
     """The innermost step, which a filter may take more than once."""
-    function = step.function
-    values = function.signature.bind(step.arguments, function.qualified_name, step.call is not None)
+    function, values = step.function, _bind(step)
     # This is inside the filters, so that the rule sees the very values that the function would.
     if function._gate and values not in step.approved and await function._gate.applies(values):
         if step.decision is None or step.approved:
             step.decision = await _decide(step, values)
             _apply_edits(step)
-            values = function.signature.bind(
-                step.arguments, function.qualified_name, step.call is not None
-            )
+            values = _bind(step)
         step.approved.append(values.copy())
     step.started = True
     if step.on_start:
@@ -233,6 +230,11 @@ def _apply_edits(step: Invocation) -> None:
         step.arguments = step.decision.edit(
             step.arguments, function.signature, function.qualified_name
         )
+
+
+def _bind(step: Invocation) -> dict[str, Any]:
+    function = step.function
+    return function.signature.bind(step.arguments, function.qualified_name, step.call is not None)
 
 
 async def _decide(step: Invocation, values: dict[str, Any]) -> Decision:

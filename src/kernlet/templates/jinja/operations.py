@@ -118,10 +118,9 @@ def _join(environment: Environment, items: Any, d: Any = "", attribute: Any = No
 
 @pass_environment
 def _random(environment: Environment, items: Any) -> Any:
-    try:
-        return (randomness.get() or random).choice(items)
-    except IndexError:
-        return environment.undefined("No random item, sequence was empty.")
+    if len(items) == 0:
+        return environment.undefined("`random` was given nothing to choose from.")
+    return (randomness.get() or random).choice(items)
 
 
 _OWN_FILTERS: dict[str, Callable[..., Any]] = {
