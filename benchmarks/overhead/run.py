@@ -19,10 +19,10 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, closing
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
@@ -32,6 +32,7 @@ from peers import BASELINES, PEERS, interpreter  # noqa: E402
 # How many times cheaper than the best peer kernlet must be.
 TARGETS = {"cold": 2, "chat": 4, "tools": 5, "sync": 3, "stream": 10, "history": 10, "crowd": 5}
 TURNS = 25
+MOST_SECONDS = 300  # for one turn
 STARTS = {"cold": 5, "crowd": 3}  # each turn of these needs a new process
 ENVIRONMENT = {
     "AGNO_TELEMETRY": "false",
@@ -59,9 +60,14 @@ class Worker:
 
     def measure(self) -> dict[str, float]:
         print(file=self._process.stdin, flush=True)
-        for line in self._process.stdout:
-            if line.startswith('{"ms"'):
-                return json.loads(line)
+        limit = threading.Timer(MOST_SECONDS, self._process.kill)
+        limit.start()
+        try:
+            for line in self._process.stdout:
+                if line.startswith('{"ms"'):
+                    return json.loads(line)
+        finally:
+            limit.cancel()
         self._errors.seek(0)
         raise SystemExit(f"{self._errors.read()[-2000:]}\n{self._failure}")
 
@@ -70,14 +76,17 @@ class Worker:
         self._errors.close()
 
 
-def take_turns(names: list[str], *job: Any) -> list[dict[str, dict[str, float]]]:
+def take_turns(
+    names: list[str], url: str, workload: str, sizes: dict[str, int]
+) -> list[dict[str, dict[str, float]]]:
     """The libraries alternate, so that a slow moment on the machine falls on them all."""
+    job = url, workload, sizes
 
     def afresh(name: str) -> dict[str, float]:
         with closing(Worker(name, *job)) as worker:
             return worker.measure()
 
-    if starts := STARTS.get(job[1]):
+    if starts := STARTS.get(workload):
         return [{name: afresh(name) for name in names} for _ in range(starts)]
     with ExitStack() as stack:
         workers = {name: stack.enter_context(closing(Worker(name, *job))) for name in names}
