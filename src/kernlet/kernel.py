@@ -109,7 +109,7 @@ class Kernel:
     def add_service(self, service: ServiceLike, id: str | None = None) -> Service:
         """Add a service. Settings can choose it by `id`, or by its model id."""
         if isinstance(service, str):
-            from kernlet.connectors.models import service_from_string
+            from kernlet.connectors.model_strings import service_from_string
 
             service = service_from_string(service)
         self.services.add(service, id)

@@ -1,7 +1,7 @@
 import pytest
 
 from kernlet import FunctionCallBehavior, KernelWarning, ServiceError, Usage
-from kernlet.connectors.anthropic import MAX_CONTINUATIONS
+from kernlet.connectors.anthropic.chat import MAX_CONTINUATIONS
 from tests.support.chats import AUTO, asking
 from tests.support.formats import SIGNATURE, Say, named_events
 from tests.support.provider import whole

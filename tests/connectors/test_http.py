@@ -17,7 +17,8 @@ from kernlet import (
     ServiceError,
     UnavailableError,
 )
-from kernlet.connectors import OpenAIChat, http
+from kernlet.connectors import OpenAIChat
+from kernlet.transport import endpoint
 from tests.support.chats import asking
 from tests.support.provider import RESET, STALL, Provider, Raw, delta, sse, whole
 
@@ -213,7 +214,9 @@ async def test_a_server_that_is_not_listening():
 
 @pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
 async def test_a_reply_has_a_size_limit(provider, content_type):
-    endless = Raw([b"x" * 2**20] * (http.MAX_REPLY_BYTES // 2**20 + 1), content_type=content_type)
+    endless = Raw(
+        [b"x" * 2**20] * (endpoint.MAX_REPLY_BYTES // 2**20 + 1), content_type=content_type
+    )
     with pytest.raises(ServiceError, match="more than 128 MiB"):
         await provider.script(endless).kernel().chat(asking())
 

@@ -110,15 +110,14 @@ def test_another_package_adds_a_prefix(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "own"),
     [
-        ("OpenAIChat", "openai_chat"),
-        ("OpenAIResponses", "openai_responses"),
+        ("OpenAIChat", "openai"),
+        ("OpenAIResponses", "openai"),
         ("AnthropicChat", "anthropic"),
         ("GeminiChat", "gemini"),
-        ("LocalEmbedding", "onnx"),
+        ("LocalEmbedding", "local"),
     ],
 )
 def test_one_connector_imports_no_other(program, name, own):
     code = f"import sys; from kernlet.connectors import {name}; print(*sys.modules)"
     loaded = {m.removeprefix("kernlet.connectors.") for m in program("-c", code).stdout.split()}
-    others = "openai_chat openai_responses anthropic gemini azure onnx local openai google numpy"
-    assert loaded & set(others.split()) == {own} | ({"google"} if own == "gemini" else set())
+    assert loaded & {"openai", "anthropic", "gemini", "local", "numpy"} == {own}

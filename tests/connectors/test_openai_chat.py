@@ -1,7 +1,7 @@
 import pytest
 
 from kernlet import Image, ServiceError, Usage
-from kernlet.connectors.sse import EventDecoder
+from kernlet.transport.sse import EventDecoder
 from tests.support.chats import AUTO, MANUAL, asking
 from tests.support.provider import Raw, calls, delta, sse, whole
 

@@ -15,7 +15,7 @@ from kernlet import (
     Message,
     ServiceError,
 )
-from kernlet.connectors.presets import ANY_SERVER, PRESETS, dialect_at
+from kernlet.connectors.openai.presets import ANY_SERVER, PRESETS, dialect_at
 from tests.support.chats import AUTO, asking
 from tests.support.provider import call, whole
 from tests.support.vendors import Vendor

@@ -39,12 +39,12 @@ from kernlet.contents import Chunk, Emit
 from kernlet.filters import Invocation
 from kernlet.functions import FunctionOptions
 from kernlet.functions.approval import Decisions, checked_decisions
-from kernlet.functions.coercion import Mismatch
 from kernlet.functions.plugins import is_function
 from kernlet.kernel import AS_IT_IS, ServiceLike
 from kernlet.prompts.function import PromptFunction
 from kernlet.prompts.selection import SettingsChoice
 from kernlet.reducers import Reducer, TokenReducer
+from kernlet.schema.coercion import Mismatch
 from kernlet.settings import SettingsLike
 from kernlet.storage import DEFAULT_STORE, Location, StorageError
 

@@ -8,8 +8,8 @@ from kernlet.filters import Invocation, Next, Rendering
 from kernlet.functions import FunctionOptions, Parameter
 from kernlet.functions.runs import Run
 from kernlet.functions.signature import Signature
-from kernlet.functions.types import SchemaType
 from kernlet.prompts.function import PromptFunction
+from kernlet.schema.validation import SchemaType
 
 Ask = Callable[[str, dict[str, Any]], Awaitable[FunctionResult[Any]]]
 

@@ -28,9 +28,9 @@ from kernlet.errors import ConfigurationError, HistoryError, OutputError, report
 from kernlet.filters import ModelCall, ModelRequest
 from kernlet.functions import Decision
 from kernlet.functions.approval import Decisions, Paused, checked_decisions
-from kernlet.functions.coercion import Mismatch
 from kernlet.functions.runs import Run
 from kernlet.runtime import telemetry
+from kernlet.schema.coercion import Mismatch
 from kernlet.services import ChatRequest, ChatService, Reply, TextService
 from kernlet.settings import FunctionCallBehavior, PromptExecutionSettings
 

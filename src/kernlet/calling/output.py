@@ -6,8 +6,10 @@ from typing import Any
 import msgspec
 
 from kernlet.errors import ArgumentError
-from kernlet.functions.coercion import Mismatch
-from kernlet.functions.types import SchemaType, python_type
+from kernlet.functions.types import python_type
+from kernlet.schema.coercion import Mismatch
+from kernlet.schema.references import pointed_at
+from kernlet.schema.validation import SchemaType
 
 MAX_REPAIRS = 2
 
@@ -22,7 +24,7 @@ class Output:
         schema = dict(self._type.schema)
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
         if "$ref" in schema:
-            schema = definitions["$defs"][schema["$ref"].rpartition("/")[2]]
+            schema = pointed_at(self._type.schema, schema["$ref"])
         self._wrapped = "properties" not in schema
         if self._wrapped:
             schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}

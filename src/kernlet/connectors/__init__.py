@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING
 from kernlet.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from kernlet.connectors.anthropic import AnthropicChat
-    from kernlet.connectors.azure_chat import AzureOpenAIChat
-    from kernlet.connectors.embeddings import (
+    from kernlet.connectors.anthropic.chat import AnthropicChat
+    from kernlet.connectors.emulation import EmulatedFunctionCalling
+    from kernlet.connectors.gemini.chat import GeminiChat
+    from kernlet.connectors.gemini.embeddings import GeminiEmbedding
+    from kernlet.connectors.local.embeddings import LocalEmbedding
+    from kernlet.connectors.local.services import LocalChat, LocalText
+    from kernlet.connectors.model_strings import service_from_string
+    from kernlet.connectors.openai.azure_chat import AzureOpenAIChat
+    from kernlet.connectors.openai.chat import OpenAIChat
+    from kernlet.connectors.openai.embeddings import (
         AzureOpenAIEmbedding,
-        GeminiEmbedding,
         OllamaEmbedding,
         OpenAIEmbedding,
     )
-    from kernlet.connectors.emulation import EmulatedFunctionCalling
-    from kernlet.connectors.gemini import GeminiChat
-    from kernlet.connectors.images import AzureOpenAIImage, OpenAIImage
-    from kernlet.connectors.local.services import LocalChat, LocalText
-    from kernlet.connectors.models import service_from_string
-    from kernlet.connectors.onnx import LocalEmbedding
-    from kernlet.connectors.openai_chat import OpenAIChat
-    from kernlet.connectors.openai_responses import OpenAIResponses
-    from kernlet.connectors.openai_text import OpenAIText
+    from kernlet.connectors.openai.images import AzureOpenAIImage, OpenAIImage
+    from kernlet.connectors.openai.responses import OpenAIResponses
+    from kernlet.connectors.openai.text import OpenAIText
     from kernlet.connectors.wrappers import FallbackService, LimitedService
 
 __all__ = [
@@ -49,22 +49,20 @@ __all__ = [
 if not TYPE_CHECKING:
     __getattr__ = lazy_exports(
         __name__,
-        anthropic=["AnthropicChat"],
-        azure_chat=["AzureOpenAIChat"],
-        embeddings=[
-            "AzureOpenAIEmbedding",
-            "GeminiEmbedding",
-            "OllamaEmbedding",
-            "OpenAIEmbedding",
-        ],
-        emulation=["EmulatedFunctionCalling"],
-        gemini=["GeminiChat"],
-        images=["AzureOpenAIImage", "OpenAIImage"],
-        models=["service_from_string"],
-        onnx=["LocalEmbedding"],
-        openai_chat=["OpenAIChat"],
-        openai_responses=["OpenAIResponses"],
-        openai_text=["OpenAIText"],
-        wrappers=["FallbackService", "LimitedService"],
-        **{"local.services": ["LocalChat", "LocalText"]},
+        {
+            "anthropic.chat": ["AnthropicChat"],
+            "emulation": ["EmulatedFunctionCalling"],
+            "gemini.chat": ["GeminiChat"],
+            "gemini.embeddings": ["GeminiEmbedding"],
+            "local.embeddings": ["LocalEmbedding"],
+            "local.services": ["LocalChat", "LocalText"],
+            "model_strings": ["service_from_string"],
+            "openai.azure_chat": ["AzureOpenAIChat"],
+            "openai.chat": ["OpenAIChat"],
+            "openai.embeddings": ["AzureOpenAIEmbedding", "OllamaEmbedding", "OpenAIEmbedding"],
+            "openai.images": ["AzureOpenAIImage", "OpenAIImage"],
+            "openai.responses": ["OpenAIResponses"],
+            "openai.text": ["OpenAIText"],
+            "wrappers": ["FallbackService", "LimitedService"],
+        },
     )

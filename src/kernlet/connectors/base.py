@@ -7,13 +7,14 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from kernlet.connectors.failures import CHOOSE_FUNCTIONS
-from kernlet.connectors.http import Endpoint, encode, merge_headers
 from kernlet.connectors.names import user_name
-from kernlet.connectors.options import check_names, checked_headers, seconds, whole_number
 from kernlet.contents import Message
 from kernlet.errors import AuthenticationError, ConfigurationError, report
+from kernlet.options import check_names, seconds, whole_number
 from kernlet.services import Tool, Toolset
+from kernlet.transport.endpoint import Endpoint, encode
+from kernlet.transport.failures import CHOOSE_FUNCTIONS
+from kernlet.transport.headers import checked_headers, merge_headers
 
 T = TypeVar("T")
 

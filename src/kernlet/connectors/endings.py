@@ -2,9 +2,9 @@
 
 import functools
 
-from kernlet.connectors.failures import Failure
 from kernlet.contents import FinishReason, Usage
-from kernlet.contents.schemas import Json
+from kernlet.schema.structure import Json
+from kernlet.transport.failures import Failure
 
 # In lower case and with no punctuation, as servers write `end_turn`, `END_TURN` and `endTurn`.
 _WORDS: dict[FinishReason, str] = {

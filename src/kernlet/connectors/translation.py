@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from kernlet.connectors.base import Reporter
-from kernlet.contents.schemas import Json
+from kernlet.schema.structure import Json
 from kernlet.settings import PromptExecutionSettings
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from kernlet.connectors.gate import Gate
-from kernlet.connectors.models import service_from_string
-from kernlet.connectors.options import whole_number
+from kernlet.connectors.model_strings import service_from_string
 from kernlet.contents import Chunk, Emit, Image
 from kernlet.errors import ConfigurationError, RateLimitError, UnavailableError
+from kernlet.options import whole_number
+from kernlet.runtime.semaphores import SharedSemaphore
 from kernlet.services import ChatRequest, Embeddings, Reply, Service
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 
@@ -116,7 +116,7 @@ class LimitedService(_Wrapper):
 
     def __init__(self, service: Service | str, max_concurrent: int) -> None:
         super().__init__([service])
-        self._gate = Gate(whole_number("max_concurrent", max_concurrent))
+        self._semaphore = SharedSemaphore(whole_number("max_concurrent", max_concurrent))
 
     async def _send(self, request: Request, emit: Emit | None = None) -> Any:
         if emit is None:
@@ -135,5 +135,5 @@ class LimitedService(_Wrapper):
             await asyncio.gather(running, return_exceptions=True)
 
     async def _in_turn(self, request: Request, emit: Emit | None) -> Any:
-        async with self._gate:
+        async with self._semaphore:
             return await request(self._services[0], emit)

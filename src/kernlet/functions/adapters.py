@@ -11,7 +11,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from kernlet.errors import ConfigurationError
-from kernlet.functions.coercion import NO_JSON_FORM, Mismatch
+from kernlet.schema.coercion import NO_JSON_FORM, Mismatch
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True)
 _building = threading.RLock()

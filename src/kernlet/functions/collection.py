@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from kernlet.errors import ConfigurationError, NotFoundError, report, suggest
-from kernlet.functions.coercion import NO_JSON_FORM
 from kernlet.functions.function import KernelFunction
 from kernlet.functions.plugins import KernelPlugin, as_function, look_up
+from kernlet.schema.coercion import NO_JSON_FORM
 from kernlet.services import Tool, Toolset
 
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar, Unpack, overload
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.contents.messages import new_call_id
-from kernlet.contents.schemas import KINDS
 from kernlet.errors import ArgumentError
 from kernlet.filters import Invocation
-from kernlet.functions.coercion import Mismatch
 from kernlet.functions.execution import call_in_thread, gather_items, is_producer
 from kernlet.functions.function import FunctionOptions, KernelFunction
 from kernlet.functions.introspection import FunctionContext, Introspection
 from kernlet.functions.types import PythonType, python_type
+from kernlet.schema.coercion import Mismatch
+from kernlet.schema.structure import KINDS
 
 F = TypeVar("F")
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kernlet.contents import KernelArguments, schemas, to_text
+from kernlet.contents import KernelArguments, to_text
 from kernlet.contents.arguments import match_name
-from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
 from kernlet.errors import ArgumentError, ConfigurationError, nearest, report, suggest
-from kernlet.functions.coercion import Mismatch
 from kernlet.functions.types import Untyped, ValueType
+from kernlet.schema.coercion import Mismatch
+from kernlet.schema.definitions import hoist
+from kernlet.schema.structure import Json
 from kernlet.settings import PromptExecutionSettings
 
 _TEXT = (str, str | None)
@@ -76,12 +77,12 @@ class Signature:
                 own = parameter.schema
             except ConfigurationError as error:
                 raise ConfigurationError(f"Parameter '{parameter.name}': {error}") from error
-            properties[parameter.name] = schemas.hoist(own, parameter.name, definitions)
+            properties[parameter.name] = hoist(own, definitions)
         schema: Json = {"type": "object", "properties": properties}
         if required := [parameter.name for parameter in self.parameters if parameter.required]:
             schema["required"] = required
         if self.rest:
-            others = schemas.hoist(self.rest.schema, "rest", definitions)
+            others = hoist(self.rest.schema, definitions)
             schema["additionalProperties"] = others or True
         return schema | {"$defs": definitions} if definitions else schema
 

@@ -3,11 +3,9 @@
 from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
-from kernlet.contents import schemas
-from kernlet.contents.schemas import Json
-from kernlet.contents.values import to_plain
-from kernlet.errors import ConfigurationError
-from kernlet.functions.coercion import Coercion, Mismatch
+from kernlet.schema.coercion import Coercion, Mismatch
+from kernlet.schema.definitions import tidy
+from kernlet.schema.structure import Json, subschemas
 
 _SIMPLE: dict[Any, Json] = {
     str: {"type": "string"},
@@ -44,7 +42,7 @@ class PythonType:
         for annotation, schema in _SIMPLE.items():
             if self.annotation is annotation:
                 return schema
-        return schemas.tidy(self._adapter.json_schema(mode))
+        return tidy(self._adapter.json_schema(mode))
 
     @cached_property
     def schema(self) -> Json:
@@ -64,8 +62,8 @@ class PythonType:
 
         It knows of aliases that the schema does not show, so it is the better judge.
         """
-        subschemas = schemas.subschemas(self.schema)
-        return not any("properties" in s and s.get("additionalProperties") for s in subschemas)
+        inner = subschemas(self.schema)
+        return not any("properties" in s and s.get("additionalProperties") for s in inner)
 
     def convert(self, value: Any) -> Any:
         annotation = self.annotation
@@ -89,37 +87,6 @@ def python_type(annotation: Any) -> PythonType:
 def _shared(annotation: Any, spelling: str) -> PythonType:
     """`spelling` tells apart what compares equal, such as `int | str` and `str | int`."""
     return PythonType(annotation)
-
-
-class SchemaType:
-    """A JSON Schema. Values become plain data. It never fetches a reference."""
-
-    def __init__(self, schema: Json) -> None:
-        self.schema = schema
-        self._coerce = Coercion(schema, floats=False)
-
-    @cached_property
-    def validator(self) -> Any:
-        from jsonschema import Draft202012Validator
-        from referencing import Registry
-
-        return Draft202012Validator(self.schema, registry=Registry())
-
-    def convert(self, value: Any) -> Any:
-        from jsonschema.exceptions import best_match
-
-        value = self._coerce.fit(to_plain(value))
-        try:
-            error = best_match(self.validator.iter_errors(value))
-        except RecursionError:
-            raise
-        except Exception as problem:  # a faulty schema fails in many ways
-            raise ConfigurationError(f"A JSON Schema cannot be used: {problem}"[:300]) from problem
-        if error is not None:
-            said = error.message
-            short = said if len(said) < 300 else f"{said[:100]} … {said[-200:]}"
-            raise Mismatch(short, tuple(error.absolute_path))
-        return value
 
 
 class Untyped:

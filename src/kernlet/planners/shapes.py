@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernlet.contents import schemas
 from kernlet.contents.arguments import match_name
-from kernlet.contents.schemas import Json
+from kernlet.schema import references, structure
+from kernlet.schema.structure import Json
 
 _DEPTH = 4
 _MOST_ALTERNATIVES = 16
@@ -33,8 +33,8 @@ class Shape:
     @classmethod
     def of(cls, schema: Any, root: Json | None = None) -> Shape:
         root = schema if root is None else root
-        found = schemas.alternatives(schema, root)
-        if not all(schemas.kinds(each) and "allOf" not in each for each in found):
+        found = references.alternatives(schema, root)
+        if not all(structure.kinds(each) and "allOf" not in each for each in found):
             return ANYTHING
         return cls(tuple((each, root) for each in found))
 
@@ -67,7 +67,7 @@ class Shape:
 
     @property
     def kinds(self) -> set[str]:
-        return {kind for schema, _ in self.alternatives for kind in schemas.kinds(schema)}
+        return {kind for schema, _ in self.alternatives for kind in structure.kinds(schema)}
 
     def may_be(self, *kinds: str) -> bool:
         return not self.alternatives or not self.kinds.isdisjoint(kinds)
@@ -77,7 +77,7 @@ class Shape:
             return repr(self.known[0])[:60]
         words = []
         for schema, root in self.alternatives:
-            word = schema.get("format") or " or ".join(sorted(schemas.kinds(schema)))
+            word = schema.get("format") or " or ".join(sorted(structure.kinds(schema)))
             if "properties" in schema:
                 word += f" with {', '.join(list(schema['properties'])[:20])}"
             elif word == "array" and (kinds := _inner(schema.get("items"), root).kinds):
@@ -95,13 +95,13 @@ class Shape:
         """Each item of a list, or each value of an object."""
         inner = []
         for schema, root in self.alternatives:
-            if "object" in schemas.kinds(schema):
+            if "object" in structure.kinds(schema):
                 inner.append(
                     ANYTHING
                     if "properties" in schema
                     else _inner(schema.get("additionalProperties"), root)
                 )
-            elif "array" in schemas.kinds(schema):
+            elif "array" in structure.kinds(schema):
                 inner.append(
                     ANYTHING if "prefixItems" in schema else _inner(schema.get("items"), root)
                 )
@@ -137,7 +137,7 @@ def either(shapes: Iterable[Shape]) -> Shape:
 
 
 def _is_null(schema: Json) -> bool:
-    return schemas.kinds(schema) == {"null"}
+    return structure.kinds(schema) == {"null"}
 
 
 def _is_small(values: list[Any]) -> bool:
@@ -153,7 +153,7 @@ def _inner(schema: Any, root: Json) -> Shape:
 
 
 def _field(schema: Json, root: Json, name: str) -> Shape | None:
-    kinds = schemas.kinds(schema)
+    kinds = structure.kinds(schema)
     if "object" in kinds:
         properties, others = schema.get("properties") or {}, schema.get("additionalProperties")
         if name in properties or (name := match_name(name, properties) or name) in properties:
@@ -173,7 +173,7 @@ def _field(schema: Json, root: Json, name: str) -> Shape | None:
 def _may_become(
     source: Json, source_root: Json, target: Json, target_root: Json, depth: int
 ) -> bool:
-    given, wanted = schemas.kinds(source), schemas.kinds(target)
+    given, wanted = structure.kinds(source), structure.kinds(target)
     if (
         depth == 0
         and target.get("type") == "string"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernlet import ConfigurationError, FunctionError, KernelFunction
-from kernlet.connectors.options import whole_number
+from kernlet.options import whole_number
 from kernlet.plugins.guards import Approval, needs_approval
 
 MAX_ENTRIES = 1000

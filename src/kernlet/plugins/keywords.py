@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from kernlet.contents import to_text
-from kernlet.contents.schemas import KINDS, Json
 from kernlet.errors import report
+from kernlet.schema.structure import KINDS, Json
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")

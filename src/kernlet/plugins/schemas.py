@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kernlet.contents.schemas import SINGLE, UNIONS, Json
 from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.functions import Parameter
 from kernlet.plugins.keywords import compiles, own_keywords, with_null
-from kernlet.plugins.references import References, reference_of
-from kernlet.plugins.validation import ForeignType
+from kernlet.schema.references import References, reference_of
+from kernlet.schema.structure import SINGLE, UNIONS, Json
+from kernlet.schema.validation import ForeignType
 
 _NESTING = frozenset({"$ref", "properties", "patternProperties", "allOf", *UNIONS, *SINGLE})
 # What can be said of an object only as a whole, and so not of separate arguments.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from kernlet import Kernel, kernel_function
-from kernlet.connectors.options import whole_number
+from kernlet.options import whole_number
 from kernlet.tokens import TokenEstimator
 
 Transcript = Annotated[str, "The transcript of a conversation."]

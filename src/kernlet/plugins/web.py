@@ -13,14 +13,14 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from kernlet.connectors import pool
-from kernlet.connectors.failures import retry_after
-from kernlet.connectors.http import merge_headers
-from kernlet.connectors.options import seconds, whole_number
 from kernlet.contents import to_text
 from kernlet.errors import FunctionError, FunctionTimeout
+from kernlet.options import seconds, whole_number
 from kernlet.plugins.binary import Binary, is_textual
 from kernlet.plugins.guards import ERROR_LENGTH, Secrets, cookies_in
+from kernlet.transport import pool
+from kernlet.transport.failures import retry_after
+from kernlet.transport.headers import merge_headers
 
 READING = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 IDEMPOTENT = READING | {"PUT", "DELETE"}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-def lazy_exports(package: str, **modules: list[str]) -> Callable[[str], Any]:
+def lazy_exports(package: str, modules: dict[str, list[str]]) -> Callable[[str], Any]:
     """A module-level `__getattr__` that finds each name in the submodule that lists it."""
     homes = {name: module for module, names in modules.items() for name in names}
 

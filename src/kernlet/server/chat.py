@@ -7,8 +7,8 @@ from typing import Any
 from aiohttp import web
 
 from kernlet import ChatService, FunctionResult, Kernel, TextService, Usage
-from kernlet.contents.schemas import Json
 from kernlet.errors import suggest
+from kernlet.schema.structure import Json
 from kernlet.server.chat_requests import CompletionRequest, read_request
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection

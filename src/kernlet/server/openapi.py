@@ -1,13 +1,12 @@
 """The OpenAPI 3.1 document of a kernel's functions."""
 
-import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from importlib.metadata import version
 from urllib.parse import quote
 
 from kernlet import KernelFunction
-from kernlet.contents import schemas
-from kernlet.contents.schemas import Json
+from kernlet.schema.definitions import hoist, unused_name
+from kernlet.schema.structure import Json
 
 _SCHEMAS = "#/components/schemas/"
 _ERROR: Json = {
@@ -34,9 +33,10 @@ def describe(functions: Iterable[KernelFunction]) -> Json:
     ids: set[str] = set()
     for function in functions:
         about, plugin = function.metadata, function.plugin_name or ""
-        ids.add(id := _unused(f"{plugin}_{about.name}", ids))
-        arguments = _placed({"additionalProperties": False} | about.input_schema, components)
-        result = _placed(about.output_schema, components)
+        ids.add(id := unused_name(f"{plugin}_{about.name}", ids))
+        closed = {"additionalProperties": False} | about.input_schema
+        arguments = hoist(closed, components, _SCHEMAS)
+        result = hoist(about.output_schema, components, _SCHEMAS)
         operation = {
             "operationId": id,
             "tags": [plugin],
@@ -64,28 +64,3 @@ def describe(functions: Iterable[KernelFunction]) -> Json:
 
 def _content(schema: Json) -> Json:
     return {"content": {"application/json": {"schema": schema}}}
-
-
-def _placed(schema: Json, components: Json) -> Json:
-    """The schema with its definitions moved, since `#` in a document means the whole document."""
-    moved = {}
-    for name in schema.get("$defs", ()):
-        moved[name] = _unused(re.sub(r"[^A-Za-z0-9._-]", "_", name), components)
-        components[moved[name]] = {}
-
-    def redirect(sub: Json) -> Json:
-        if (name := str(sub.get("$ref")).removeprefix("#/$defs/")) in moved:
-            sub["$ref"] = _SCHEMAS + moved[name]
-        return sub
-
-    placed: Json = schemas.transform(schema, redirect)
-    components.update({moved[name]: body for name, body in placed.pop("$defs", {}).items()})
-    return placed
-
-
-def _unused(name: str, taken: Container[str]) -> str:
-    candidate, number = name, 1
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}_{number}"
-    return candidate

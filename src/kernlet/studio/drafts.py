@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from kernlet import DocumentError, PromptTemplateConfig
-from kernlet.contents.schemas import Json
 from kernlet.prompts.checks import find_problems
 from kernlet.prompts.files import CONFIG, TEMPLATE, read_prompt
+from kernlet.schema.structure import Json
 from kernlet.studio.fields import Fields, Form
 from kernlet.studio.patches import Document
 

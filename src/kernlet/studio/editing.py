@@ -10,8 +10,8 @@ import msgspec
 from aiohttp import web
 
 from kernlet import Kernel, KernelError
-from kernlet.contents.schemas import Json
 from kernlet.prompts.files import CONFIG, TEMPLATE
+from kernlet.schema.structure import Json
 from kernlet.server.chat import model_names
 from kernlet.server.rejections import Rejection
 from kernlet.server.runs import Runs

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernlet import DocumentError, Kernel, KernelError, KernelFunction, KernelPlugin
-from kernlet.contents.schemas import Json
 from kernlet.prompts.files import read_prompt
+from kernlet.schema.structure import Json
 from kernlet.server.rejections import Rejection
 from kernlet.studio.folder import Folder
 

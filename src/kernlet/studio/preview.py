@@ -19,9 +19,9 @@ from kernlet import (
     TemplateError,
 )
 from kernlet.contents import to_text
-from kernlet.contents.schemas import Json
 from kernlet.filters import Invocation, ModelRequest, Next, Rendering
 from kernlet.prompts.function import PromptFunction
+from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, Reply
 from kernlet.studio.drafts import Draft, placed, problems_of, read_fields
 from kernlet.studio.notices import collect_notices

@@ -21,15 +21,15 @@ from kernlet import (
     Message,
     Stream,
 )
-from kernlet.connectors.http import secrets_in_use
 from kernlet.contents import to_text
-from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
 from kernlet.filters import Invocation, ModelCall, ModelRequest, Next
 from kernlet.plugins.guards import Secrets
+from kernlet.schema.structure import Json
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
 from kernlet.studio.notices import collect_notices
+from kernlet.transport.endpoint import secrets_in_use
 
 Approvals = dict[str, asyncio.Future[Decision]]
 

@@ -22,13 +22,13 @@ from kernlet import (
     Message,
     Usage,
 )
-from kernlet.connectors.http import encode
 from kernlet.contents import FinishReason
-from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
+from kernlet.schema.structure import Json
 from kernlet.services import Reply, Tool
 from kernlet.temporal.errors import Fault, LimitReached, storable
 from kernlet.temporal.values import Value, pack, unpack
+from kernlet.transport.endpoint import encode
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from temporalio.exceptions import ApplicationError
 
 from kernlet import ArgumentError, ChatHistory, FunctionResult, Kernel, KernelError
 from kernlet.calling.loop import Conversation
-from kernlet.connectors.http import encode
 from kernlet.filters import Invocation
-from kernlet.functions.types import SchemaType, python_type
+from kernlet.functions.types import python_type
 from kernlet.planners import HandlebarsPlan
 from kernlet.runtime import telemetry
 from kernlet.runtime.switches import randomness
+from kernlet.schema.validation import SchemaType
 from kernlet.temporal.effects import DurableEffects
 from kernlet.temporal.errors import Fault, LimitReached
 from kernlet.temporal.payloads import (
@@ -33,6 +33,7 @@ from kernlet.temporal.payloads import (
 )
 from kernlet.temporal.settings import unpack_settings
 from kernlet.temporal.values import loaded_class, unpack
+from kernlet.transport.endpoint import encode
 
 KERNEL = "kernlet.kernel"
 """The name under which a worker gives the workflow its kernel."""

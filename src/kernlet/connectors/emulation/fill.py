@@ -6,9 +6,9 @@ from typing import Any
 
 from kernlet.connectors.emulation.choose import clip, short_name, words
 from kernlet.connectors.emulation.guided import Guide
-from kernlet.connectors.schemas import as_definitions
 from kernlet.contents import FunctionCall, Usage, to_text
-from kernlet.contents.schemas import DEFINITIONS, Json, transform
+from kernlet.schema.definitions import hoist
+from kernlet.schema.structure import DEFINITIONS, Json, transform
 from kernlet.services import Tool
 
 _EXAMPLES = """\
@@ -87,11 +87,12 @@ def _grammar(
 ) -> str:
     """`a=<JSON>, b=<JSON>)`, with the required parameters first."""
     bounded = transform(tool.parameters, lambda node: _bound(node, request, plain))
-    definitions = as_definitions(bounded, "f")
+    definitions: Json = {}
+    root = hoist(bounded, definitions)
     names = required + optional
     rules = ["start: first0"]
     for index, name in enumerate(names):
-        schema = {"allOf": [definitions["f"]["properties"][name]], "$defs": definitions}
+        schema = {"allOf": [root["properties"][name]], "$defs": definitions}
         schema["x-guidance"] = _STYLE | {"lenient": True}
         skip = name in optional
         rules += [

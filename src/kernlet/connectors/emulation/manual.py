@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from kernlet.connectors.base import Reporter
 from kernlet.connectors.drafts import CallDraft
 from kernlet.connectors.emulation.transcript import add, retell
-from kernlet.connectors.schemas import as_definitions
 from kernlet.contents import FunctionCall, Message, Usage, to_text
 from kernlet.contents.messages import new_call_id
-from kernlet.contents.schemas import Json
 from kernlet.errors import ServiceError
+from kernlet.schema.definitions import hoist
+from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, ChatService, Reply, Toolset
 
 _ATTEMPTS = 3
@@ -110,10 +110,10 @@ def _schema(tools: Toolset, fewest: int, most: int) -> Json:
 
     definitions: Json = {}
     options = []
-    for index, tool in enumerate(tools):
-        definitions |= as_definitions({"type": "object"} | tool.parameters, f"f{index}")
+    for tool in tools:
+        arguments = hoist({"type": "object"} | tool.parameters, definitions)
         name = {"type": "string", "enum": [tool.name]}
-        options.append(record(name=name, arguments={"$ref": f"#/$defs/f{index}"}))
+        options.append(record(name=name, arguments=arguments))
     calls = {"type": "array", "items": {"anyOf": options}, "minItems": fewest, "maxItems": most}
     return record(calls=calls) | {"$defs": definitions}
 

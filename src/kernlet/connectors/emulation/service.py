@@ -9,9 +9,9 @@ from kernlet.connectors.emulation import likelihood
 from kernlet.connectors.emulation.guided import Guide, GuidedService
 from kernlet.connectors.emulation.manual import Manual
 from kernlet.connectors.emulation.transcript import has_calls, retell
-from kernlet.connectors.options import one_of
 from kernlet.contents import Emit, Message, Usage
 from kernlet.errors import ConfigurationError
+from kernlet.options import one_of
 from kernlet.services import ChatRequest, ChatService, Reply
 
 Method = Literal["auto", "manual", "likelihood"]

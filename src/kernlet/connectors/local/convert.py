@@ -9,8 +9,8 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from kernlet.contents.schemas import Json
 from kernlet.errors import ConfigurationError
+from kernlet.schema.structure import Json
 
 DESCRIPTIONS = ("config.json", "tokenizer_config.json", "tokenizer.json")
 WEIGHTS = "model.safetensors"

@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kernlet.connectors.decoders import Decoder, WholeDecoder
 from kernlet.connectors.emulation.guided import Likelihood
-from kernlet.connectors.http import Endpoint, encode
 from kernlet.connectors.local.process import Worker
 from kernlet.connectors.local.protocol import MAIN_SLOT, SCORING_SLOTS, Order, Ready
-from kernlet.connectors.openai_chat_replies import ChatDecoder
+from kernlet.connectors.openai.chat_replies import ChatDecoder
 from kernlet.contents import Emit
-from kernlet.contents.schemas import Json
+from kernlet.schema.structure import Json
 from kernlet.services import Reply
+from kernlet.transport.decoders import Decoder, WholeDecoder
+from kernlet.transport.endpoint import Endpoint, encode
 
 T = TypeVar("T")
 

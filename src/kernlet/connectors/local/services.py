@@ -11,11 +11,11 @@ from kernlet.connectors.emulation.guided import Guide
 from kernlet.connectors.local.engine import Engine
 from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
-from kernlet.connectors.openai_chat import ChatCodec
-from kernlet.connectors.options import check_names, one_of, whole_number
+from kernlet.connectors.openai.chat import ChatCodec
 from kernlet.contents import Emit, Image
-from kernlet.contents.schemas import Json
 from kernlet.errors import ArgumentError, ConfigurationError
+from kernlet.options import check_names, one_of, whole_number
+from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, Reply
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 

@@ -22,14 +22,15 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from kernlet.connectors.options import checked_headers, seconds, whole_number
 from kernlet.errors import ConfigurationError, UnavailableError
 from kernlet.functions import KernelPlugin
+from kernlet.options import seconds, whole_number
 from kernlet.plugins.guards import Approval, Secrets, header_secrets, sounds_secret
 from kernlet.plugins.mcp.connection import Connection
 from kernlet.plugins.mcp.tools import ToolFunction, cause
 from kernlet.plugins.selection import Names, check_fixed, chosen
 from kernlet.runtime.threads import run_sync
+from kernlet.transport.headers import checked_headers
 
 _ENVELOPE_BYTES = 2**20  # room for the message around a result, and for a list of tools
 

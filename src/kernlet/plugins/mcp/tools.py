@@ -13,8 +13,8 @@ from kernlet.functions import KernelFunction, Parameter, Signature
 from kernlet.plugins.binary import Binary
 from kernlet.plugins.guards import ERROR_LENGTH, Approval, Secrets, needs_approval
 from kernlet.plugins.mcp.connection import Connection
-from kernlet.plugins.references import References
 from kernlet.plugins.schemas import Schemas, fix
+from kernlet.schema.references import References
 
 
 class ToolFunction(KernelFunction):

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kernlet.connectors.options import HEADER_NAME
-from kernlet.contents.schemas import subschemas
 from kernlet.errors import DocumentError, FunctionError
 from kernlet.functions import Parameter, Signature
 from kernlet.functions.types import ValueType
 from kernlet.plugins.binary import is_textual
 from kernlet.plugins.openapi.bodies import Uploadable
 from kernlet.plugins.openapi.operations import MULTIPART, Body, Input, Operation
-from kernlet.plugins.references import References
 from kernlet.plugins.schemas import Schemas, fix
+from kernlet.schema.references import References
+from kernlet.schema.structure import subschemas
+from kernlet.transport.headers import HEADER_NAME
 
 # These say where a request goes and where it ends, so they are never arguments.
 _TRANSPORT = re.compile(

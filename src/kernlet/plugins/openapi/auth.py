@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from kernlet.connectors.options import checked_headers, fits_header
-from kernlet.contents.schemas import Json
 from kernlet.errors import ConfigurationError
 from kernlet.plugins.guards import header_secrets
 from kernlet.plugins.web import HttpRequest
 from kernlet.runtime.threads import in_thread
+from kernlet.schema.structure import Json
+from kernlet.transport.headers import checked_headers, fits_header
 
 _KEY_LENGTH = 16
 

@@ -11,13 +11,13 @@ from urllib.parse import unquote
 
 import msgspec
 
-from kernlet.connectors.options import fits_header
 from kernlet.contents import to_text
 from kernlet.errors import FunctionError
 from kernlet.functions.types import ValueType
 from kernlet.plugins.openapi import styles
 from kernlet.plugins.openapi.operations import FORM, MULTIPART, Body, Input
 from kernlet.plugins.web import is_json
+from kernlet.transport.headers import fits_header
 
 _OCTETS = "application/octet-stream"
 _CHARSET = re.compile(r';\s*charset="?([\w.:-]+)', re.IGNORECASE)

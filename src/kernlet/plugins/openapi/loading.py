@@ -13,15 +13,15 @@ from urllib.parse import unquote, urlsplit
 from yarl import URL
 
 from kernlet import documents
-from kernlet.contents.schemas import Json
 from kernlet.contents.values import to_plain
 from kernlet.errors import ConfigurationError, DocumentError, FunctionError
 from kernlet.plugins import web
 from kernlet.plugins.files import confine
 from kernlet.plugins.guards import Secrets
 from kernlet.plugins.openapi.auth import Auth, authorize
-from kernlet.plugins.references import References, join, reference_of
 from kernlet.runtime.threads import in_thread
+from kernlet.schema.references import References, join, reference_of
+from kernlet.schema.structure import Json
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernlet.contents.schemas import Json
 from kernlet.errors import DocumentError
 from kernlet.plugins.openapi import swagger
 from kernlet.plugins.openapi.reading import part, text
-from kernlet.plugins.references import References
 from kernlet.plugins.web import is_json
+from kernlet.schema.references import References
+from kernlet.schema.structure import Json
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"

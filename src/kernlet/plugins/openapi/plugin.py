@@ -7,7 +7,6 @@ from typing import Any
 
 from yarl import URL
 
-from kernlet.connectors.options import checked_headers
 from kernlet.errors import ConfigurationError, DocumentError, NotFoundError, report, suggest
 from kernlet.functions import KernelPlugin
 from kernlet.plugins import web
@@ -22,6 +21,7 @@ from kernlet.plugins.openapi.reading import part, text
 from kernlet.plugins.openapi.servers import choose_server, variable_names
 from kernlet.plugins.schemas import Schemas
 from kernlet.plugins.selection import Names, check_fixed, chosen, matching
+from kernlet.transport.headers import checked_headers
 
 
 async def openapi_plugin(

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
 
-from kernlet.connectors.options import fits_header
 from kernlet.contents import to_text
 from kernlet.errors import FunctionError
 from kernlet.plugins.openapi.operations import Input
 from kernlet.plugins.web import is_json
+from kernlet.transport.headers import fits_header
 
 Escape = Callable[[str], str]
 

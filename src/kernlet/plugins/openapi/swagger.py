@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from kernlet.contents.schemas import Json
 from kernlet.plugins.openapi.reading import part, text
-from kernlet.plugins.references import References
+from kernlet.schema.references import References
+from kernlet.schema.structure import Json
 
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 

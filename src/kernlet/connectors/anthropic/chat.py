@@ -1,0 +1,275 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+
+from kernlet.connectors import turns
+from kernlet.connectors.anthropic.models import claude_model
+from kernlet.connectors.anthropic.replies import MessagesDecoder
+from kernlet.connectors.base import Connection, HttpService, Vendor, raw, tools_once
+from kernlet.connectors.names import wire_id, wire_key, wire_name
+from kernlet.connectors.translation import THINKING_TOKENS, nearest_effort, translate, with_extra
+from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
+from kernlet.errors import ServiceError
+from kernlet.schema import dialects
+from kernlet.schema.structure import Json, subschemas
+from kernlet.services import ChatRequest, Reply, Tool
+from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
+
+ANTHROPIC = Vendor(
+    "anthropic",
+    "https://api.anthropic.com/v1",
+    ("ANTHROPIC_API_KEY",),
+    "ANTHROPIC_BASE_URL",
+    version="v1",
+)
+MAX_CONTINUATIONS = 8
+
+_CALL_ID = "[A-Za-z0-9_-]{1,64}"
+_THINKING = ("thinking", "redacted_thinking")
+_STALE_THINKING = r"bound to a different conversation|Invalid `signature` in `thinking`"
+_SETTINGS = {
+    "max_tokens": "max_tokens",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "stop": "stop_sequences",
+    "user": "metadata",
+}
+_FORMATS = (*dialects.FORMATS, "uri")
+_MAX_OPTIONAL, _MAX_UNIONS = 24, 16
+
+
+class AnthropicChat(HttpService):
+    """A Claude model, or another behind the same API."""
+
+    vendor = ANTHROPIC
+
+    def __init__(self, model: str, **connection: Unpack[Connection]) -> None:
+        super().__init__(model, **connection)
+        self._origin = f"anthropic:{self._endpoint.host}"
+        self._traits = claude_model(model)
+
+    def _headers(self, key: str | None) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+
+    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        try:
+            return await self._converse(request, emit)
+        except ServiceError as error:
+            if error.status != 400 or not re.search(_STALE_THINKING, error.provider_message or ""):
+                raise
+        # Newer models tie their thinking to all that came before it, which a caller may change.
+        self._report(
+            "refused its earlier thinking, as the conversation has changed. It is left out"
+        )
+        messages = [
+            replace(message, parts=tuple(p for p in message.parts if not self._is_thinking(p)))
+            for message in request.messages
+        ]
+        return await self._converse(replace(request, messages=messages), emit)
+
+    async def _converse(self, request: ChatRequest, emit: Emit | None) -> Reply:
+        """One turn. The server pauses a long run of its own tools, and goes on when asked."""
+        body = self._encode(request, stream=emit is not None)
+
+        async def send(body: Json) -> Reply:
+            return await self._endpoint.post(
+                "/messages", body, lambda: MessagesDecoder(request.tools, self._origin), emit
+            )
+
+        reply = await send(body)
+        for _ in range(MAX_CONTINUATIONS):
+            if reply.metadata["stop_reason"] != "pause_turn":
+                break
+            so_far = {"role": "assistant", "content": self._blocks(reply.message)}
+            more = await send(body | {"messages": [*body["messages"], so_far]})
+            message = Message("assistant", reply.message.parts + more.message.parts)
+            reply = replace(more, message=message, usage=reply.usage + more.usage)
+        return reply
+
+    def _encode(self, request: ChatRequest, stream: bool) -> Json:
+        body: Json = {"model": self.model_id, "max_tokens": self._traits.max_tokens}
+        messages, settings = request.messages, request.settings
+        if stream:
+            body["stream"] = True
+        if request.tools:
+            messages = self._add_tools(body, request)
+        if settings is not DEFAULT_SETTINGS:
+            thinking = self._add_thinking(body, request)
+            body |= self._settings(settings, thinking)
+            if settings.response_format not in (None, "text"):
+                messages = self._add_format(body, messages, settings.response_format or "json")
+        system, said = turns.in_turns(turns.with_unique_ids(messages), self._origin, self._blocks)
+        if system:
+            body["system"] = system
+        body["messages"] = [
+            {"role": "assistant" if own else "user", "content": blocks} for own, blocks in said
+        ]
+        return with_extra(body, settings.extra)
+
+    def _add_tools(self, body: Json, request: ChatRequest) -> Sequence[Message]:
+        """Returns the messages, which say what the body cannot."""
+        messages, tools = request.messages, request.tools
+        body["tools"] = tools_once(tools, "anthropic", _tool)
+        choice: Json = {"type": request.tool_choice}
+        if request.tool_choice == "required":
+            names = [wire_name(tool.name) for tool in tools]
+            choice = {"type": "tool", "name": names[0]} if len(names) == 1 else {"type": "any"}
+            if not self._traits.can_be_forced:
+                self._report("cannot be made to call a function, so it is asked to")
+                choice = {"type": "auto"}
+                messages = turns.instructed(messages, f"Begin by calling {' or '.join(names)}.")
+        if request.settings.parallel_calls is False and request.tool_choice != "none":
+            choice["disable_parallel_tool_use"] = True
+        if choice != {"type": "auto"}:
+            body["tool_choice"] = choice
+        return messages
+
+    def _add_thinking(self, body: Json, request: ChatRequest) -> bool:
+        """Returns whether thinking was turned on."""
+        traits, settings = self._traits, request.settings
+        effort: str | None = settings.reasoning_effort
+        if effort and traits.adaptive:
+            effort = nearest_effort(effort, traits.efforts, self._report)
+        if effort is None or effort == "none":
+            if effort and traits.no_thinking:
+                body["thinking"] = {"type": traits.no_thinking}
+            return False
+        if traits.adaptive:
+            body["thinking"] = {"type": "adaptive", "display": "summarized"}
+            body["output_config"] = {"effort": effort}
+            return True
+        least, budget = THINKING_TOKENS["minimal"], THINKING_TOKENS[effort]
+        if not traits.thinks:
+            self._report.dropped("reasoning_effort")
+        elif settings.max_tokens is not None and settings.max_tokens <= least:
+            self._report(f"cannot think with max_tokens of {least} or less, so it does not")
+        elif request.tool_choice == "required" or not self._turn_is_thoughtful(request.messages):
+            self._report("cannot think in a turn whose first call was required or made elsewhere")
+        else:
+            if settings.max_tokens is None:
+                body["max_tokens"] += budget
+            else:  # the limit covers the answer too
+                budget = max(least, min(budget, settings.max_tokens // 2))
+            body["thinking"] = {"type": "enabled", "budget_tokens": budget}
+            return True
+        return False
+
+    def _turn_is_thoughtful(self, messages: Sequence[Message]) -> bool:
+        """Whether the run of calls that the model is in, if it is in one, began with thinking."""
+        first = None
+        for message in reversed(messages):
+            if message.calls:
+                first = message
+            elif not message.output:
+                break
+        return first is None or any(map(self._is_thinking, first.parts))
+
+    def _is_thinking(self, part: Part) -> bool:
+        if type(part) is not Native or part.origin != self._origin:
+            return False
+        return part.data.get("type") in _THINKING
+
+    def _settings(self, settings: PromptExecutionSettings, thinking: bool) -> Json:
+        refused: tuple[str, ...] = ()
+        if thinking or not self._traits.samples:
+            refused = ("temperature", "top_p", "top_k")
+        elif settings.temperature is not None:  # models take one of the two
+            narrowed = settings.temperature == 1 and settings.top_p not in (None, 0, 1)
+            refused = ("temperature",) if narrowed else ("top_p",)
+        body = translate(replace(settings, reasoning_effort=None), _SETTINGS, self._report, refused)
+        if body.get("temperature", 0) > 1:
+            self._report("takes no temperature above 1, so that is used")
+            body["temperature"] = 1
+        if not all(map(str.strip, body.get("stop_sequences", ()))):
+            self._report("takes no stop sequence that is only white space, so those are left out")
+            body["stop_sequences"] = list(filter(str.strip, body["stop_sequences"]))
+        if "metadata" in body:
+            body["metadata"] = {"user_id": body["metadata"]}
+        if settings.cache:
+            lifetime = "1h" if settings.cache == "long" else "5m"
+            body["cache_control"] = {"type": "ephemeral", "ttl": lifetime}
+        return body
+
+    def _add_format(
+        self, body: Json, messages: Sequence[Message], wanted: str | Json
+    ) -> Sequence[Message]:
+        """Returns the messages, which say what the body cannot."""
+        if self._traits.takes_schema and isinstance(wanted, dict) and _is_simple(wanted):
+            schema = dialects.closed(wanted, _output_takes, all_required=False)
+            if schema is not None:
+                output = body.setdefault("output_config", {})
+                output["format"] = {"type": "json_schema", "schema": schema}
+                return messages
+        return turns.asking_for_json(messages, wanted)
+
+    def _blocks(self, message: Message) -> list[Any]:
+        if output := message.output:
+            result: Json = {"type": "tool_result", "tool_use_id": wire_id(output.call_id, _CALL_ID)}
+            if output.failed:
+                result |= {"content": output.text.strip() or "Error", "is_error": True}
+            elif output.text:
+                result["content"] = output.text
+            return [raw(result)]
+        blocks: list[Json] = []
+        for part in turns.joined(turns.sendable_parts(message, self._report)):
+            if type(part) is str and part.strip():  # the server refuses a blank block
+                blocks.append({"type": "text", "text": part})
+            elif type(part) is Image:
+                blocks.append({"type": "image", "source": _source(part)})
+            elif type(part) is FunctionCall:
+                blocks.append(_call(part))
+            elif type(part) is Native and part.origin == self._origin:
+                blocks.append(part.data)
+        while blocks and blocks[-1].get("type") in _THINKING:  # it must lead to something
+            blocks.pop()
+        return [raw(block) for block in blocks]
+
+
+def _source(image: Image) -> Json:
+    if inline := image.inline:
+        return {"type": "base64", "media_type": inline[0], "data": inline[1]}
+    return {"type": "url", "url": image.url}
+
+
+def _call(call: FunctionCall) -> Json:
+    return {
+        "type": "tool_use",
+        "id": wire_id(call.id, _CALL_ID),
+        "name": wire_name(call.name),
+        "input": {wire_key(key): value for key, value in call.arguments.items()},
+    }
+
+
+def _tool(tool: Tool) -> Json:
+    schema = dialects.parameters(tool.parameters)
+    schema["properties"] = {
+        wire_key(name): body if wire_key(name) == name else _titled(body, name)
+        for name, body in schema["properties"].items()
+    }
+    if "required" in schema:
+        schema["required"] = [wire_key(name) for name in schema["required"]]
+    return {"name": wire_name(tool.name), "description": tool.description, "input_schema": schema}
+
+
+def _titled(schema: Any, name: str) -> Any:
+    """The real name is often all that says what a parameter is for."""
+    return {"title": name, **schema} if isinstance(schema, dict) else schema
+
+
+def _is_simple(schema: Json) -> bool:
+    """Whether the server will compile a grammar for it."""
+    subs = list(subschemas(schema))
+    optional = sum(len(sub.get("properties", {}).keys() - sub.get("required", ())) for sub in subs)
+    unions = sum("anyOf" in sub or "oneOf" in sub or type(sub.get("type")) is list for sub in subs)
+    return optional <= _MAX_OPTIONAL and unions <= _MAX_UNIONS and not dialects.is_recursive(schema)
+
+
+def _output_takes(keyword: str, value: Any) -> bool:
+    return (keyword == "format" and value in _FORMATS) or (
+        keyword == "minItems" and value in (0, 1)
+    )

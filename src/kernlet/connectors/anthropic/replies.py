@@ -1,0 +1,169 @@
+"""Reads Messages replies. A whole one is read as if each of its blocks had been streamed."""
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from kernlet.connectors.drafts import CallDraft, MessageDraft
+from kernlet.connectors.endings import counted, finish_reason
+from kernlet.connectors.names import wire_key
+from kernlet.contents import Chunk, FunctionCall, Message, Part
+from kernlet.schema.structure import Json
+from kernlet.services import Reply, Toolset
+from kernlet.transport.failures import CutShort, Failure
+
+
+class _Delta(msgspec.Struct, gc=False):
+    text: str | None = None
+    partial_json: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    content: str | None = None  # of a compaction block
+    stop_reason: str | None = None
+    stop_details: Any = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: Json | None = None
+    message: Json | None = None
+    usage: Json | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+@dataclass(slots=True)
+class _Block:
+    """`pieces` holds what has been streamed for each field of a native block."""
+
+    wire: Json
+    call: CallDraft | None = None
+    pieces: dict[str, list[str]] = field(default_factory=dict)
+
+
+class MessagesDecoder:
+    """One reply. Thinking and the server's own tools are kept as `Native` parts for `origin`."""
+
+    def __init__(self, tools: Toolset, origin: str) -> None:
+        self.done = False
+        self._tools, self._origin = tools, origin
+        self._draft = MessageDraft(tools)
+        self._blocks: dict[int, _Block] = {}
+        self._usage: Json = {}
+        self._metadata: Json = {"stop_reason": None}
+
+    def read_body(self, body: bytes) -> None:
+        message = msgspec.json.decode(body)
+        if message.get("error"):
+            raise Failure(message)
+        if not isinstance(message.get("content"), list):
+            raise ValueError("it has no content")
+        self._read_message(message)
+        self.done = True
+
+    def read_event(self, data: bytes) -> None:
+        if data[0:1] != b"{" and data.strip() == b"[DONE]":  # from gateways
+            return
+        event = _decode(data)
+        kind, delta = event.type, event.delta
+        if kind == "content_block_delta" and delta:
+            if delta.text is not None:
+                self._draft.text(delta.text)
+            else:
+                self._extend(self._blocks[event.index], delta)
+        elif kind == "content_block_start" and event.content_block:
+            self._open(event.index, event.content_block)
+        elif kind == "message_start" and event.message:
+            self._read_message(event.message)
+        elif kind == "message_delta" and delta:
+            self._note(delta.stop_reason, delta.stop_details, event.usage)
+        elif kind == "message_stop":
+            self.done = True
+        elif event.error:
+            raise Failure(data)
+
+    def _read_message(self, message: Json) -> None:
+        self._metadata |= {"id": message.get("id"), "model": message.get("model")}
+        self._note(message.get("stop_reason"), message.get("stop_details"), message.get("usage"))
+        for index, block in enumerate(message.get("content") or ()):
+            self._open(index, block)
+
+    def _note(self, reason: str | None, details: Any, usage: Json | None) -> None:
+        if reason:
+            self._metadata["stop_reason"] = reason
+        if details:
+            self._metadata["stop_details"] = details
+        self._usage |= {key: value for key, value in (usage or {}).items() if value is not None}
+
+    def _open(self, index: int, wire: Json) -> None:
+        block = self._blocks[index] = _Block(wire)
+        if wire["type"] == "text":
+            self._draft.text(wire.get("text") or "")
+        elif wire["type"] == "tool_use":
+            block.call = self._draft.call(wire.get("id"), wire["name"])
+            self._draft.arguments(block.call, wire.get("input") or "")
+        else:
+            self._draft.native(self._origin, wire)
+            self._draft.reasoning(wire.get("thinking") or "")
+
+    def _extend(self, block: _Block, delta: _Delta) -> None:
+        if block.call:
+            self._draft.arguments(block.call, delta.partial_json or "")
+            return
+        self._draft.reasoning(delta.thinking or "")
+        for name in ("thinking", "signature", "content", "partial_json"):
+            if piece := getattr(delta, name):
+                block.pieces.setdefault(name, []).append(piece)
+
+    def take_chunks(self) -> list[Chunk]:
+        return self._draft.take_chunks()
+
+    def finish(self) -> Reply:
+        said = self._metadata["stop_reason"]
+        if not (self.done or said):
+            raise CutShort
+        reason = finish_reason(said) if said else "stop"
+        for block in self._blocks.values():
+            _complete(block)
+        if reason != "stop" and said != "pause_turn" and self._blocks:
+            # The server closes what it was writing, so the last block only looks whole.
+            last = self._blocks[max(self._blocks)]
+            last.wire.clear()
+            if last.call:
+                last.call.broken = True
+        usage = self._usage
+        cached = usage.get("cache_read_input_tokens", 0)
+        counts = counted(
+            usage.get("input_tokens", 0) + usage.get("cache_creation_input_tokens", 0) + cached,
+            usage.get("output_tokens", 0),
+            cached,
+            usage.get("output_tokens_details", {}).get("thinking_tokens") or 0,
+        )
+        message = Message("assistant", tuple(map(self._with_user_keys, self._draft.build().parts)))
+        return Reply(message, reason, counts, metadata=self._metadata)
+
+    def _with_user_keys(self, part: Part) -> Part:
+        if type(part) is not FunctionCall or part.name not in self._tools.by_name:
+            return part
+        known = self._tools.by_name[part.name].parameters.get("properties", {})
+        if part.arguments.keys() <= known.keys():
+            return part
+        names = {wire_key(name): name for name in known}
+        return replace(part, arguments={names.get(k, k): v for k, v in part.arguments.items()})
+
+
+def _complete(block: _Block) -> None:
+    for name, pieces in block.pieces.items():
+        text = "".join(pieces)
+        if name != "partial_json":
+            block.wire[name] = (block.wire.get(name) or "") + text
+        else:
+            with contextlib.suppress(msgspec.DecodeError):  # cut off, and about to be dropped
+                block.wire["input"] = msgspec.json.decode(text)

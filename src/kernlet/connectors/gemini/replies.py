@@ -1,0 +1,153 @@
+"""Reads Gemini's replies. A whole one has the shape of one event of a stream."""
+
+from typing import Any
+
+import msgspec
+
+from kernlet.connectors.drafts import CallDraft, MessageDraft
+from kernlet.connectors.endings import finish_reason
+from kernlet.contents import Chunk, FinishReason, Image, Message, Usage
+from kernlet.schema.structure import Json
+from kernlet.services import Reply, Toolset
+from kernlet.transport.failures import CutShort, Failure
+
+CALL_SIGNATURE = "signs_next_call"
+TEXT_SIGNATURE = "signs_last_part"
+
+
+class _Content(msgspec.Struct, gc=False):
+    parts: list[Json] | None = None
+
+
+class _Candidate(msgspec.Struct, gc=False, rename="camel"):
+    index: int = 0
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+
+
+class _Body(msgspec.Struct, gc=False, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: Json | None = None
+    prompt_feedback: Json | None = None
+    response_id: Any = None
+    model_version: Any = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Body).decode
+
+
+class GeminiDecoder:
+    """One reply. Signatures and the server's own tools are kept as `Native` parts for `origin`."""
+
+    done = False  # no event is marked as the last, and token counts may follow the finish reason
+
+    def __init__(self, tools: Toolset, origin: str) -> None:
+        self._tools, self._origin = tools, origin
+        self._answers = {0: _Answer(tools, origin)}
+        self._usage: Json = {}
+        self._metadata: Json = {}
+
+    def read_body(self, body: bytes) -> None:
+        if not self._read(body).candidates:
+            raise ValueError("it has no candidates")
+        for answer in self._answers.values():
+            answer.reason = answer.reason or "stop"
+
+    def read_event(self, data: bytes) -> None:
+        if data[0:1] == b"{" or data.strip() != b"[DONE]":  # gateways add that
+            self._read(data)
+
+    def _read(self, data: bytes) -> _Body:
+        body = _decode(data)
+        if body.error:
+            raise Failure(data)
+        if body.prompt_feedback and (why := body.prompt_feedback.get("blockReason")):
+            raise Failure({"message": f"The prompt was blocked ({why}).", "code": "content_filter"})
+        if not self._metadata and (body.response_id or body.model_version):
+            self._metadata = {"id": body.response_id, "model": body.model_version}
+        if body.usage_metadata:
+            self._usage |= body.usage_metadata
+        for candidate in body.candidates or ():
+            if candidate.index not in self._answers:
+                self._answers[candidate.index] = _Answer(self._tools, self._origin)
+            self._answers[candidate.index].read(candidate)
+        return body
+
+    def take_chunks(self) -> list[Chunk]:
+        return self._answers[0].draft.take_chunks()
+
+    def finish(self) -> Reply:
+        answers = [self._answers[index] for index in sorted(self._answers)]
+        reason = answers[0].reason
+        if reason is None or not all(answer.reason for answer in answers):
+            raise CutShort
+        first, *others = [answer.build() for answer in answers]
+
+        def count(name: str) -> int:
+            return self._usage.get(f"{name}TokenCount") or 0
+
+        usage = Usage(
+            count("prompt") + count("toolUsePrompt"),
+            count("candidates") + count("thoughts"),
+            count("cachedContent"),
+            count("thoughts"),
+        )
+        return Reply(first, reason, usage, tuple(others), self._metadata)
+
+
+class _Answer:
+    """One candidate."""
+
+    def __init__(self, tools: Toolset, origin: str) -> None:
+        self.draft = MessageDraft(tools)
+        self.reason: FinishReason | None = None
+        self._origin = origin
+        self._signature: str | None = None
+        self._last_call: CallDraft | None = None
+
+    def read(self, candidate: _Candidate) -> None:
+        for part in (candidate.content and candidate.content.parts) or ():
+            self._read_part(part)
+        said = candidate.finish_reason
+        if not said or said == "FINISH_REASON_UNSPECIFIED":
+            return
+        reason = finish_reason(said, candidate.finish_message)
+        if self.reason in (None, "stop"):  # a later "stop" must not hide a cut
+            self.reason = reason
+
+    def _read_part(self, part: Json) -> None:
+        signature = part.get("thoughtSignature")
+        if "text" in part or part.keys() <= {"thought", "thoughtSignature"}:
+            if text := part.get("text"):
+                (self.draft.reasoning if part.get("thought") else self.draft.text)(text)
+                self._last_call = None
+            self._signature = signature or self._signature
+            return
+        self._sign()
+        self._last_call = None
+        if call := part.get("functionCall"):
+            if signature:
+                self.draft.native(self._origin, {CALL_SIGNATURE: signature})
+            self._last_call = self.draft.call(call.get("id"), call["name"])
+            self.draft.arguments(self._last_call, call.get("args") or {})
+        elif (blob := part.get("inlineData")) and blob["mimeType"].startswith("image/"):
+            if not part.get("thought"):  # a sketch on the way to the picture
+                self.draft.image(Image(f"data:{blob['mimeType']};base64,{blob['data']}"))
+                self._signature = signature
+                self._sign()
+        else:
+            self.draft.native(self._origin, part)
+
+    def _sign(self) -> None:
+        """A stream signs any one piece of a text. The signature is kept after the whole of it."""
+        if self._signature:
+            self.draft.native(self._origin, {TEXT_SIGNATURE: self._signature})
+            self._signature = None
+
+    def build(self) -> Message:
+        self._sign()
+        if self._last_call and self.reason != "stop":
+            self._last_call.broken = True
+        return self.draft.build()

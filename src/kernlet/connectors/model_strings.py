@@ -1,0 +1,62 @@
+"""Model strings, such as `openai:gpt-4o`."""
+
+from kernlet import connectors
+from kernlet.errors import ConfigurationError, KernelError, suggest
+from kernlet.services import Service
+
+ENTRY_POINTS = "kernlet.models"
+"""The group in which a package names a prefix, and a callable from a model's name to a service."""
+
+_CLASSES = {
+    "openai": "OpenAIChat",
+    "openai-responses": "OpenAIResponses",
+    "openai-text": "OpenAIText",
+    "openai-embedding": "OpenAIEmbedding",
+    "openai-image": "OpenAIImage",
+    "azure": "AzureOpenAIChat",
+    "azure-embedding": "AzureOpenAIEmbedding",
+    "azure-image": "AzureOpenAIImage",
+    "anthropic": "AnthropicChat",
+    "gemini": "GeminiChat",
+    "gemini-embedding": "GeminiEmbedding",
+    "ollama-embedding": "OllamaEmbedding",
+    "local": "LocalChat",
+    "local-text": "LocalText",
+    "local-embedding": "LocalEmbedding",
+}
+
+
+def service_from_string(text: str) -> Service:
+    """The service that `provider:model` names. No package can take over a built-in prefix."""
+    prefix, colon, model = text.strip().partition(":")
+    if colon and prefix in _CLASSES:
+        arguments = [] if prefix.startswith("local") and not model else [_named(text, model)]
+        service: Service = getattr(connectors, _CLASSES[prefix])(*arguments)
+        return service
+    from kernlet.connectors.openai.presets import PRESETS
+
+    if colon and prefix in PRESETS:
+        return connectors.OpenAIChat(_named(text, model), preset=prefix)
+    from importlib.metadata import entry_points  # slow to import, and seldom needed
+
+    added = entry_points(group=ENTRY_POINTS)
+    if not colon or prefix not in added.names:
+        raise ConfigurationError(
+            f"'{text}' is not a model string, which is provider:model, as in openai:gpt-4o."
+            + suggest(prefix, [*_CLASSES, *PRESETS, *added.names])
+        )
+    try:
+        loaded: Service = added[prefix].load()(model)
+    except KernelError:
+        raise
+    except Exception as error:
+        raise ConfigurationError(
+            f"{added[prefix].value}, which adds the prefix '{prefix}', failed: {error!r}"
+        ) from error
+    return loaded
+
+
+def _named(text: str, model: str) -> str:
+    if not model:
+        raise ConfigurationError(f"'{text}' names no model after the colon.")
+    return model

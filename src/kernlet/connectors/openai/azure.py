@@ -1,0 +1,144 @@
+"""How Azure OpenAI is reached: a resource, a deployment in it, and a key or a credential."""
+
+import asyncio
+import inspect
+import os
+import re
+import time
+from typing import Any, Protocol, Unpack
+from urllib.parse import parse_qsl, quote, urlencode
+
+from kernlet.connectors.base import Connection, HttpService, Vendor
+from kernlet.errors import AuthenticationError, ConfigurationError
+from kernlet.options import check_names
+from kernlet.runtime.semaphores import SharedSemaphore
+from kernlet.runtime.threads import in_thread
+
+AZURE = Vendor("azure", "", ("AZURE_OPENAI_API_KEY",), "AZURE_OPENAI_ENDPOINT")
+SCOPE = "https://cognitiveservices.azure.com/.default"
+REFRESH_SECONDS = 300
+"""How long before a token expires a new one is asked for."""
+
+_STILL_USABLE_SECONDS = 10
+_AT_AZURE = r"https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)"
+
+
+class Credential(Protocol):
+    """Any credential of `azure-identity`, sync or async."""
+
+    def get_token(self, *scopes: str) -> Any: ...
+
+
+class AzureConnection(Connection, total=False):
+    """The options of every Azure connector. `base_url` is the resource's endpoint.
+
+    Attributes:
+        api_version: A date, such as `2024-10-21`, for the dated API. Defaults to
+            `OPENAI_API_VERSION`, and then to the v1 API.
+        credential: Gives tokens, instead of a key.
+        scope: What tokens are asked for. It differs in national clouds.
+        base_model: The model that is deployed, if the deployment's name does not begin with it.
+    """
+
+    api_version: str | None
+    credential: Credential | None
+    scope: str
+    base_model: str | None
+
+
+class AzureService(HttpService):
+    """`model` is the name of a deployment."""
+
+    vendor = AZURE
+
+    def __init__(self, model: str, **connection: Unpack[AzureConnection]) -> None:
+        check_names(self, connection, AzureConnection.__annotations__)
+        options: dict[str, Any] = dict(connection)
+        if not (options.get("base_url") or os.environ.get("AZURE_OPENAI_ENDPOINT")):
+            raise ConfigurationError(
+                "No endpoint for azure. Set AZURE_OPENAI_ENDPOINT, or pass base_url, such as "
+                "https://NAME.openai.azure.com."
+            )
+        self._api_version: str | None = options.pop("api_version", None)
+        self._base_model: str = options.pop("base_model", None) or model
+        credential, scope = options.pop("credential", None), options.pop("scope", SCOPE)
+        if credential is not None:
+            if options.get("api_key"):
+                raise ConfigurationError("Give api_key or credential, but not both.")
+            self._authorize = _Tokens(credential, scope, options.get("timeout", 300)).get
+        super().__init__(model, **options)
+
+    def _is_home(self, base_url: str, home: str) -> bool:
+        if home:
+            return _resource(base_url) == _resource(home)
+        return re.fullmatch(_AT_AZURE, _resource(base_url)) is not None
+
+    def _check_keyless(self, base_url: str) -> None:
+        if re.fullmatch(_AT_AZURE, _resource(base_url)):
+            raise AuthenticationError(
+                "No key for this Azure resource. Set AZURE_OPENAI_API_KEY, or pass api_key, or a "
+                "credential such as azure.identity.AzureCliCredential()."
+            )
+
+    def _headers(self, key: str | None) -> dict[str, str]:
+        return {"api-key": key} if key else {}
+
+    def _route(self, base_url: str) -> str:
+        """Takes the bare endpoint, the v1 address, or the target URI that the portal shows."""
+        address, _, query = base_url.partition("?")
+        parameters = dict(parse_qsl(query))
+        version = self._api_version or parameters.get("api-version")
+        if not version and not address.endswith("/v1"):
+            version = os.environ.get("OPENAI_API_VERSION")
+        if version and version[0].isdigit():
+            self._api_version = parameters["api-version"] = version
+            address = f"{_resource(address)}/openai/deployments/{quote(self.model_id, safe='')}"
+        else:
+            self._api_version = None
+            parameters.pop("api-version", None)
+            parameters |= {"api-version": version} if version and version != "v1" else {}
+            address = address if address.endswith("/v1") else f"{_resource(address)}/openai/v1"
+        return f"{address}?{urlencode(parameters)}" if parameters else address
+
+
+def _resource(url: str) -> str:
+    return re.sub(r"(?<!/)/(openai(/v1(/.*)?|/deployments/.*)?|v1)$", "", url.partition("?")[0])
+
+
+class _Tokens:
+    """A credential's current token. Requests that need a new one wait for a single refresh."""
+
+    def __init__(self, credential: Credential, scope: str, timeout: float) -> None:
+        if not callable(getattr(credential, "get_token", None)):
+            raise ConfigurationError(
+                f"A {type(credential).__name__} is not a credential: it has no get_token. "
+                "A key goes in api_key."
+            )
+        self._credential, self._scope, self._timeout = credential, scope, timeout
+        self._semaphore = SharedSemaphore(1)
+        self._current = "", 0.0
+
+    async def get(self) -> str:
+        seen = self._current
+        if seen[1] - time.time() > REFRESH_SECONDS:
+            return seen[0]
+        async with self._semaphore:
+            if self._current is seen:
+                await self._refresh()
+            return self._current[0]
+
+    async def _refresh(self) -> None:
+        ask = self._credential.get_token
+        try:
+            async with asyncio.timeout(self._timeout):
+                # A synchronous one may run a program, such as `az`, for seconds.
+                is_async = inspect.iscoroutinefunction(ask)
+                token = ask(self._scope) if is_async else await in_thread(ask, self._scope)
+                token = await token if inspect.isawaitable(token) else token
+            self._current = token.token, float(token.expires_on)
+        except Exception as error:  # a credential may be anyone's code
+            if self._current[1] - time.time() < _STILL_USABLE_SECONDS:
+                name = type(self._credential).__name__
+                raise AuthenticationError(
+                    f"{name} gave no token for Azure: {str(error) or type(error).__name__}"
+                ) from error

@@ -1,0 +1,185 @@
+"""OpenAI's Responses API, used without state on the server: each request has the whole history."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from kernlet.connectors import turns
+from kernlet.connectors.base import Connection, HttpService, each_once, raw, tools_once
+from kernlet.connectors.names import wire_id, wire_name
+from kernlet.connectors.openai.models import openai_model, schema_format
+from kernlet.connectors.openai.presets import OPENAI
+from kernlet.connectors.openai.responses_replies import ResponsesDecoder
+from kernlet.connectors.translation import check_cache, translate, with_extra
+from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
+from kernlet.schema import dialects
+from kernlet.schema.structure import Json
+from kernlet.services import ChatRequest, Reply, Tool
+from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
+from kernlet.transport.endpoint import encode
+
+_CALL_ID = ".{1,64}"
+_LEAST_TOKENS = 16
+_SETTINGS = {
+    "max_tokens": "max_output_tokens",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "user": "user",
+    "reasoning_effort": "reasoning",
+}
+
+
+class OpenAIResponses(HttpService):
+    """A chat model behind the Responses API. Its reasoning carries over from call to call."""
+
+    vendor = OPENAI.vendor
+
+    def __init__(self, model: str, **connection: Unpack[Connection]) -> None:
+        super().__init__(model, **connection)
+        self._origin = f"responses:{self._endpoint.host}"
+        self._traits = openai_model(model)
+        self._may_reason = self._traits is None or bool(self._traits.efforts)
+        self._key = f"{self._origin} {self._may_reason}"
+
+    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        body = self._encode(request, stream=emit is not None)
+        return await self._endpoint.post(
+            "/responses", body, lambda: ResponsesDecoder(request.tools, self._origin), emit
+        )
+
+    def _encode(self, request: ChatRequest, stream: bool) -> Json:
+        body: Json = {"model": self.model_id, "store": False}
+        messages, settings = request.messages, request.settings
+        if stream:
+            body["stream"] = True
+        if self._traits and self._traits.efforts:
+            body["include"] = ["reasoning.encrypted_content"]
+        if request.tools:
+            body["tools"] = tools_once(request.tools, "responses", _tool)
+            if request.tool_choice != "auto":
+                body["tool_choice"] = _tool_choice(request)
+            if settings.parallel_calls is not None:
+                body["parallel_tool_calls"] = settings.parallel_calls
+        if settings is not DEFAULT_SETTINGS:
+            body |= self._settings(settings)
+            if settings.response_format not in (None, "text"):
+                messages = self._add_format(body, request)
+        groups = each_once(turns.with_unique_ids(messages), self._key, self._items)
+        body["input"] = [item for items in groups for item in items]
+        return with_extra(body, settings.extra)
+
+    def _settings(self, settings: PromptExecutionSettings) -> Json:
+        traits = self._traits
+        body = translate(
+            settings, _SETTINGS, self._report, traits.refuses(settings) if traits else ()
+        )
+        if body.get("max_output_tokens", _LEAST_TOKENS) < _LEAST_TOKENS:
+            self._report(f"takes no max_tokens below {_LEAST_TOKENS}, so that is used")
+            body["max_output_tokens"] = _LEAST_TOKENS
+        if effort := body.get("reasoning"):
+            effort = traits.effort(effort, self._report) if traits else effort
+            body["reasoning"] = {"effort": effort} | (
+                {} if effort == "none" else {"summary": "auto"}
+            )
+        if settings.cache == "long" and traits and traits.long_cache:
+            body["prompt_cache_retention"] = "24h"
+        else:
+            check_cache(settings, True, self._report)
+        return body
+
+    def _add_format(self, body: Json, request: ChatRequest) -> Sequence[Message]:
+        """Returns the messages, which say what the body cannot."""
+        wanted = request.settings.response_format or "json"
+        if not isinstance(wanted, dict):
+            body["text"] = {"format": {"type": "json_object"}}
+            return turns.mentioning_json(request.messages)
+        if wanted.get("type") != "object" or (self._traits and not self._traits.takes_schema):
+            return turns.asking_for_json(request.messages, wanted)
+        body["text"] = {"format": {"type": "json_schema", **schema_format(wanted)}}
+        return request.messages
+
+    def _items(self, message: Message) -> list[Any]:
+        if output := message.output:
+            id = wire_id(output.call_id, _CALL_ID)
+            return [raw({"type": "function_call_output", "call_id": id, "output": output.text})]
+        parts = turns.sendable_parts(message, self._report)
+        if message.role == "assistant":
+            return [raw(item) for item in self._output_items(parts)]
+        content: Any = message.text
+        if any(type(part) is Image for part in parts):
+            content = [_content(part) for part in parts if isinstance(part, str | Image)]
+        return [
+            raw({"role": "user" if message.role == "tool" else message.role, "content": content})
+        ]
+
+    def _output_items(self, parts: Sequence[Part]) -> list[Json]:
+        """A reply as it came. A native message or call is the head of the part that follows it."""
+        items: list[Json] = []
+        head: Json = {}
+        for part in parts:
+            if type(part) is Native and part.origin == self._origin:
+                if part.data.get("type") in ("message", "function_call"):
+                    head = part.data
+                else:
+                    items.append(part.data)
+            elif type(part) is FunctionCall:
+                items.append((head if head.get("type") == "function_call" else {}) | _call(part))
+                head = {}
+            elif type(part) is str and part:
+                own = head if head.get("type") == "message" else {}
+                items.append({**own, "role": "assistant", "content": part})
+                head = {}
+        while items and items[-1].get("type") == "reasoning":  # it must lead to something
+            items.pop()
+        kept = [item for item in items if item.get("type") != "reasoning" or self._can_read(item)]
+        # The server refuses an item's id without the reasoning that led to the item.
+        linked = len(kept) == len(items) and any(item.get("type") == "reasoning" for item in kept)
+        return [_finished(item, linked) for item in kept]
+
+    def _can_read(self, reasoning: Json) -> bool:
+        """Nothing is stored, so reasoning that is only an id is of no use to the server."""
+        return self._may_reason and bool(
+            reasoning.get("encrypted_content") or reasoning.get("content")
+        )
+
+
+def _finished(item: Json, linked: bool) -> Json:
+    if item.get("type") not in ("message", "function_call"):
+        return item
+    if not linked:
+        return {key: value for key, value in item.items() if key != "id"}
+    if item["type"] == "message" and "id" in item:
+        content = [{"type": "output_text", "text": item["content"], "annotations": []}]
+        return item | {"status": "completed", "content": content}
+    return item
+
+
+def _content(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+
+
+def _call(call: FunctionCall) -> Json:
+    return {
+        "type": "function_call",
+        "call_id": wire_id(call.id, _CALL_ID),
+        "name": wire_name(call.name),
+        "arguments": encode(call.arguments).decode(),
+    }
+
+
+def _tool(tool: Tool) -> Json:
+    return {
+        "type": "function",
+        "name": wire_name(tool.name),
+        "description": tool.description,
+        "parameters": dialects.parameters(tool.parameters),
+        "strict": False,  # or the server would make every optional parameter a required one
+    }
+
+
+def _tool_choice(request: ChatRequest) -> str | Json:
+    if request.tool_choice == "required" and len(request.tools) == 1:
+        (tool,) = request.tools
+        return {"type": "function", "name": wire_name(tool.name)}
+    return request.tool_choice

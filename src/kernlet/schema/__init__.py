@@ -1,0 +1,1 @@
+"""JSON Schema: walking it, following references, fitting values to it, and providers' dialects."""

@@ -1,0 +1,265 @@
+"""The transport that every connector shares: requests, streams, retries, limits and errors."""
+
+import asyncio
+import contextlib
+import io
+import itertools
+import random
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from kernlet.contents import Chunk, Emit
+from kernlet.errors import (
+    ArgumentError,
+    ConfigurationError,
+    RateLimitError,
+    ServiceError,
+    UnavailableError,
+)
+from kernlet.runtime import switches
+from kernlet.transport import failures, pool
+from kernlet.transport.decoders import Decoder
+from kernlet.transport.headers import checked_headers, merge_headers
+from kernlet.transport.sse import EventDecoder
+from kernlet.transport.stalls import Watch
+
+T = TypeVar("T")
+
+CONNECT_TIMEOUT = 10.0
+MAX_REPLY_BYTES = 128 * 2**20
+MAX_RETRY_WAIT = 60.0
+# A shorter "key" is a placeholder for a local server, and scrubbing it would garble messages.
+_SHORTEST_SECRET = 8
+# What a decoder raises when a reply is not in the shape of its format.
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_secrets_of: "weakref.WeakKeyDictionary[Endpoint, list[str]]" = weakref.WeakKeyDictionary()
+
+
+def secrets_in_use() -> list[str]:
+    """Those of every service in the process, however it is wrapped, for masking."""
+    return [secret for secrets in _secrets_of.copy().values() for secret in secrets]
+
+
+class _Delivery(Exception):
+    """Carries an error of the stream's reader past the handlers for the network's errors."""
+
+
+class Endpoint:
+    """A provider's base URL with its credentials."""
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        headers: Mapping[str, str],
+        secrets: Iterable[str | None],
+        max_retries: int,
+        timeout: float,
+        authorize: Callable[[], Awaitable[str]] | None = None,
+        embedded: str | None = None,
+    ) -> None:
+        """
+        Args:
+            authorize: Gives a fresh bearer token for each attempt.
+            embedded: The name of a model that this program serves to itself. Its requests do not
+                leave the machine, so they take no proxy and are never forbidden.
+        """
+        self._base = _parse(base_url)
+        self.host = self._base.host or ""
+        self.name = embedded or str(self._base.with_user(None).with_query(None)).rstrip("/")
+        self._embedded = embedded is not None
+        usual = {"Content-Type": "application/json", "User-Agent": "kernlet"}
+        self._headers = checked_headers(merge_headers(usual, headers))
+        if self._base.user is not None and (
+            authorize or "authorization" in map(str.lower, headers)
+        ):
+            raise ConfigurationError("Give a key or a password in base_url, but not both.")
+        known = (*secrets, self._base.password, *self._base.query.values())
+        self._secrets = [text for text in known if text and len(text) >= _SHORTEST_SECRET]
+        _secrets_of[self] = self._secrets
+        self._authorize = authorize
+        self._max_retries = max_retries
+        self._timeout = timeout
+        self._urls: dict[str, URL] = {}
+        self._options = {} if self._embedded else pool.route(self._base)
+        self._options["allow_redirects"] = False  # a key must not follow one
+        connecting = min(CONNECT_TIMEOUT, timeout * 0.9)  # sooner than a stall, to tell them apart
+        self._options["timeout"] = aiohttp.ClientTimeout(sock_connect=connecting)
+
+    async def post(
+        self,
+        path: str,
+        body: Mapping[str, Any],
+        decoder: Callable[[], Decoder[T]],
+        emit: Emit | None = None,
+    ) -> T:
+        """Send JSON and decode the reply. Outages are retried until a chunk has been delivered."""
+        if not self._embedded:
+            switches.check_request(self.name)
+        retries = 0 if switches.caller_retries.get() else self._max_retries
+        data = encode(body)
+        delivered = False
+
+        async def deliver(chunks: list[Chunk]) -> None:
+            nonlocal delivered
+            if emit and chunks:
+                delivered = True
+                try:
+                    await emit(chunks)
+                except Exception as error:
+                    raise _Delivery(error) from None
+
+        for attempt in itertools.count():
+            try:
+                return await self._attempt(path, data, decoder, deliver if emit else None)
+            except _Delivery as carrier:
+                failure = carrier.args[0]
+                break
+            except (RateLimitError, UnavailableError) as error:
+                wait = error.retry_after
+                if delivered or attempt >= retries or (wait or 0) > MAX_RETRY_WAIT:
+                    raise
+            backoff = min(8.0, 0.5 * 2**attempt) * random.uniform(0.75, 1)
+            await asyncio.sleep(backoff if wait is None else wait)
+        raise failure
+
+    async def _attempt(
+        self, path: str, data: bytes, new_decoder: Callable[[], Decoder[T]], deliver: Emit | None
+    ) -> T:
+        headers, secrets = self._headers, self._secrets
+        if self._authorize:
+            token = await self._authorize()
+            headers = merge_headers(headers, {"Authorization": f"Bearer {token}"})
+            secrets = [*secrets, token]
+        session, watcher, _ = await pool.current()
+        response = None
+        body = b""
+        # aiohttp's errors hold the request's headers, so none of them is kept as a cause.
+        try:
+            payload = io.BytesIO(data) if len(data) > 2**20 else data  # or aiohttp warns
+            with Watch(watcher, self._timeout) as watch:
+                url = self._url(path)
+                response = await session.post(url, data=payload, headers=headers, **self._options)
+                watch.progress()
+                decoder, kind = new_decoder(), response.headers.get("Content-Type", "")
+                if response.status < 300 and (
+                    "event-stream" in kind
+                    or (deliver and "json" not in kind and "html" not in kind)
+                ):
+                    await self._read_events(response.content, watch, decoder, deliver)
+                    return decoder.finish()
+                body = await self._read_body(response.content, watch)
+            if 300 <= response.status < 400:
+                raise failures.Failure(
+                    "It redirects elsewhere. Give the final address as base_url."
+                )
+            if response.status >= 400:
+                raise failures.Failure(body)
+            decoder.read_body(body)
+            return decoder.finish()
+        except failures.Failure as failure:
+            assert response is not None
+            error = failures.describe(
+                failure.payload, self.name, response.status, response.headers, secrets
+            )
+        except failures.CutShort:
+            error = UnavailableError(f"{self.name} ended its reply before it was complete.")
+        except TimeoutError as timeout:
+            connecting = isinstance(timeout, aiohttp.ConnectionTimeoutError)
+            silent = "sent nothing" if response is None else "added nothing to its reply"
+            what = "cannot be reached" if connecting else f"{silent} for {self._timeout:g} s"
+            error = UnavailableError(f"{self.name} {what}: timed out.")
+        except (aiohttp.ClientError, OSError) as problem:
+            said = getattr(problem, "message", None) or problem
+            cause = failures.scrub(str(said) or type(problem).__name__, secrets)
+            what = "cannot be reached" if response is None else "broke off its reply"
+            lasting = isinstance(problem, aiohttp.ClientSSLError)
+            error = (ServiceError if lasting else UnavailableError)(f"{self.name} {what}: {cause}")
+        except _MISSHAPEN as problem:
+            began = f" It began: {failures.excerpt(body, secrets)}" if body else ""
+            cause = failures.scrub(str(problem), secrets)
+            error = ServiceError(f"{self.name} sent a reply that cannot be read ({cause}).{began}")
+        finally:
+            if response is not None:
+                response.release()  # closes the connection unless the reply was read to its end
+        raise error
+
+    async def _read_body(self, content: aiohttp.StreamReader, watch: Watch) -> bytes:
+        pieces = []
+        while not content.at_eof():
+            pieces.append(piece := await content.readany())
+            self._check_size(content)
+            if not piece.isspace():  # which is a keep-alive
+                watch.progress()
+        return b"".join(pieces)
+
+    async def _read_events(
+        self,
+        content: aiohttp.StreamReader,
+        watch: Watch,
+        decoder: Decoder[Any],
+        deliver: Emit | None,
+    ) -> None:
+        events = EventDecoder()
+        read_event = decoder.read_event
+        while not decoder.done:
+            piece = await content.readany()
+            self._check_size(content)
+            batch = events.feed(piece) if piece else events.finish()
+            if batch:
+                watch.pause()  # a slow reader is no stall
+            try:
+                for data in batch:
+                    read_event(data)
+            except msgspec.DecodeError:
+                if piece:
+                    raise
+                raise failures.CutShort from None
+            finally:  # what came before an error is delivered however the bytes were cut
+                if deliver:
+                    await deliver(decoder.take_chunks())
+            if events.failure is not None and not decoder.done:
+                raise failures.Failure(events.failure)
+            if not piece:
+                return
+            if batch and not decoder.done:
+                watch.progress()
+        if not content.is_eof():
+            # The end of the body is usually one packet behind, and lets the connection be reused.
+            with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+                async with asyncio.timeout(0.25):
+                    await content.wait_eof()
+
+    def _check_size(self, content: aiohttp.StreamReader) -> None:
+        if content.total_bytes > MAX_REPLY_BYTES:
+            raise ServiceError(f"{self.name} sent more than {MAX_REPLY_BYTES >> 20} MiB.")
+
+    def _url(self, path: str) -> URL:
+        """`path` is already escaped, and may have a query. The base URL's own query is kept."""
+        if path not in self._urls:
+            tail, _, query = path.partition("?")
+            url = self._base.with_path(self._base.raw_path.rstrip("/") + tail, encoded=True)
+            self._urls[path] = url.with_query(self._base.query).update_query(query or {})
+        return self._urls[path]
+
+
+def encode(value: Any) -> bytes:
+    """JSON for the wire."""
+    try:
+        # msgspec's bytes keep up to half as much again in spare room, for as long as they live.
+        return bytes(memoryview(msgspec.json.encode(value)))
+    except (TypeError, UnicodeEncodeError) as error:
+        raise ArgumentError(f"The request cannot be written as UTF-8 JSON: {error}") from None
+
+
+def _parse(base_url: str) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(base_url.strip())
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise ConfigurationError("base_url must be an http(s) URL, such as http://localhost:8080/v1.")

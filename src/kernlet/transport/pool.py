@@ -1,0 +1,86 @@
+"""One HTTP connection pool for each event loop, closed when the loop shuts down."""
+
+import asyncio
+import functools
+import os
+import ssl
+import urllib.request
+from collections.abc import AsyncGenerator
+from typing import Any, NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from kernlet.errors import ConfigurationError
+from kernlet.transport.stalls import Watcher
+
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class Pool(NamedTuple):
+    session: aiohttp.ClientSession
+    watcher: Watcher
+    keeper: AsyncGenerator[None]
+
+
+_pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+
+
+async def current() -> Pool:
+    """The running loop's pool. It keeps no cookies and has no cap on connections."""
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        for old in list(_pools):
+            if old.is_closed():  # closed by hand, with no shutdown of its generators
+                _pools.pop(old, None)
+        client = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+        keeper = _keep(loop, client)
+        _pools[loop] = Pool(client, Watcher(loop), keeper)
+        await anext(keeper)
+    return _pools[loop]
+
+
+async def _keep(
+    loop: asyncio.AbstractEventLoop, client: aiohttp.ClientSession
+) -> AsyncGenerator[None]:
+    """`asyncio.run` closes started generators, which is the only shutdown hook that a loop has."""
+    try:
+        yield
+    finally:
+        _pools.pop(loop, None)
+        await client.close()
+
+
+def route(url: URL) -> dict[str, Any]:
+    """The request options that the proxy and CA environment variables give for a URL.
+
+    aiohttp's `trust_env` would look them up on a thread for every request, and read `.netrc`.
+    """
+    options: dict[str, Any] = {}
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if proxy and not urllib.request.proxy_bypass(url.host_port_subcomponent or ""):
+        try:
+            options["proxy"] = URL(proxy if "://" in proxy else f"http://{proxy}")
+        except ValueError:  # not quoted, as it may hold a password
+            raise ConfigurationError(
+                f"The proxy in {url.scheme}_proxy or all_proxy is not a URL such as http://host:3128."
+            ) from None
+    if url.scheme == "https":
+        bundle = next(filter(None, map(os.environ.get, _BUNDLES)), None)
+        if bundle:
+            options["ssl"] = _trusting(bundle)
+    return options
+
+
+@functools.cache
+def _trusting(bundle: str) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=bundle)
+    except OSError as error:
+        raise ConfigurationError(
+            f"The CA bundle '{bundle}' cannot be used: {error.strerror}. "
+            f"Name a PEM file in {' or '.join(_BUNDLES)}."
+        ) from None
