@@ -10,7 +10,7 @@ from tests.support.provider import Provider
 from tests.support.telemetry import Telemetry
 from tests.support.temporal import dev_server
 
-_PREFIXES = ("AZURE_OPENAI_", "OPENAI_", "OLLAMA_", "TEMPORAL_")
+_PREFIXES = ("AZURE_OPENAI_", "ANTHROPIC_", "OPENAI_", "OLLAMA_", "TEMPORAL_")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

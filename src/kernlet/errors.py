@@ -81,7 +81,13 @@ class TemplateError(DocumentError):
 
 
 class ServiceError(KernelError):
-    """A service refused a request, or sent a reply that cannot be used."""
+    """A service refused a request, or sent a reply that cannot be used.
+
+    Attributes:
+        retryable: Whether the same request may succeed if it is sent to this service again.
+    """
+
+    retryable = False
 
     def __init__(
         self,
@@ -106,6 +112,8 @@ class AuthenticationError(ServiceError):
 class RateLimitError(ServiceError):
     """Too many requests. `retry_after` has the provider's wait in seconds, if it gave one."""
 
+    retryable = True
+
 
 class ContextLengthError(ServiceError):
     """The request is too long for the model."""
@@ -117,6 +125,8 @@ class ContentFilterError(ServiceError):
 
 class UnavailableError(ServiceError):
     """The service could not be reached, failed, stalled, or broke off its reply."""
+
+    retryable = True
 
 
 # The run stopped early: decide whether to go on from `error.history`.

@@ -12,6 +12,9 @@ from kernlet.errors import ConfigurationError, suggest
 
 S = TypeVar("S", bound=msgspec.Struct)
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How hard a model reasons before it answers, from least to most."""
+
 
 class FunctionCallBehavior(msgspec.Struct, frozen=True):
     """Which functions a model is offered, whether it must call one, and who runs the calls.
@@ -111,7 +114,7 @@ class PromptExecutionSettings(
     user: str | None = None
     system_prompt: str | None = None
     response_format: str | dict[str, Any] | None = None
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    reasoning_effort: Effort | None = None
     parallel_calls: bool | None = None
     cache: Literal["short", "long"] | None = None
     function_call_behavior: FunctionCallBehavior | None = None

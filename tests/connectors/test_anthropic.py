@@ -9,6 +9,7 @@ from tests.support.vendors import Vendor
 
 REQUIRE = {"function_call_behavior": FunctionCallBehavior.require("p.f")}
 CALL = (("p-f", {}),)
+LONG = {"max_tokens": 64_000, "stream": True}
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
 
@@ -37,7 +38,7 @@ def budget(tokens):
         (
             "sonnet-4-20250514",
             {"reasoning_effort": "low"},
-            {"max_tokens": 6144, "thinking": budget(2048)},
+            {"max_tokens": 18432, "thinking": budget(2048)},
         ),
         (
             "haiku-4-5",
@@ -47,8 +48,14 @@ def budget(tokens):
         (
             "opus-4-7",
             {"reasoning_effort": "xhigh"},
-            {"thinking": ADAPTIVE, "output_config": {"effort": "xhigh"}},
+            {"thinking": ADAPTIVE, "output_config": {"effort": "xhigh"}} | LONG,
         ),
+        (
+            "opus-5-6",
+            {"reasoning_effort": "max"},
+            {"thinking": ADAPTIVE, "output_config": {"effort": "max"}} | LONG,
+        ),
+        ("opus-5", {}, LONG | {"max_tokens": 32_000}),
         ("opus-4-8", {"reasoning_effort": "none", "temperature": 1}, {}),
         ("opus-5", {"reasoning_effort": "none"}, {"thinking": {"type": "disabled"}}),
         ("sonnet-5-5", {"reasoning_effort": "none"}, {"thinking": {"type": "between_tools"}}),

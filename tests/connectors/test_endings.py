@@ -1,8 +1,8 @@
 """How a reply ends, in every format: its reason, its errors and its stalls."""
 
+import asyncio
 import json
 import re
-import time
 
 import pytest
 
@@ -125,11 +125,31 @@ async def test_pings_are_skipped_and_only_the_gap_between_events_is_timed(vendor
     assert "".join(texts) == "a b c d e f"
 
 
-@pytest.mark.parametrize("beat", [b": waiting\n\n", PING, None])
-async def test_keep_alives_do_not_put_off_a_stall(provider, beat):
+either_keep_alive = pytest.mark.parametrize("beat", [b": waiting\n\n", PING, b"\n"])
+
+
+@either_keep_alive
+async def test_a_stream_of_keep_alives_is_alive(provider, beat):
     vendor = Vendor("openai", provider)
-    vendor.script(sse(*begun(vendor), *[beat, 0.05] * 100) if beat else Raw([b"\n", 0.05] * 100))
-    start = time.monotonic()
-    with pytest.raises(UnavailableError, match=r"added nothing to its reply for 0\.3 s"):
-        [chunk async for chunk in vendor.kernel(timeout=0.3).chat_stream(asking())]
-    assert time.monotonic() - start < 3
+    provider.script(sse(*[beat, 0.1] * 12, *vendor.frames(Say("Done"))))
+    texts = [chunk.text async for chunk in vendor.kernel(timeout=0.8).chat_stream(asking())]
+    assert ("".join(texts), len(provider.requests)) == ("Done", 1)
+
+
+@either_keep_alive
+@pytest.mark.parametrize("content_type", ["text/event-stream", "application/json"])
+async def test_keep_alives_are_bounded_and_not_paid_for_again(provider, beat, content_type):
+    provider.script(Raw([beat, 0.05] * 100, content_type=content_type))
+    kernel = Vendor("openai", provider).kernel(total_timeout=0.3, max_retries=2)
+    with pytest.raises(UnavailableError, match=r"in 0\.3 s.*raise total_timeout"):
+        await kernel.chat(asking())
+    assert len(provider.requests) == 1
+
+
+async def test_a_slow_reader_does_not_use_up_the_total_time(provider):
+    vendor = Vendor("openai", provider)
+    provider.script(sse(*(part for frame in vendor.frames(Say("a b")) for part in (frame, 0.01))))
+    stream = vendor.kernel(total_timeout=0.8).chat_stream(asking())
+    await anext(stream)
+    await asyncio.sleep(1)
+    assert "".join([chunk.text async for chunk in stream]).endswith("b")

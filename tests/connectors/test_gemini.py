@@ -70,7 +70,7 @@ async def test_several_choices(gemini):
             {"candidates": [candidate({"text": "!"}, **stop)]},
         )
     )
-    stream = gemini.kernel().chat_stream(asking(), {"choices": 2})
+    stream = gemini.kernel(model="gemini-2.5-flash").chat_stream(asking(), {"choices": 2})
     assert [chunk.text async for chunk in stream] == ["a", "!"]
     assert [choice.text for choice in stream.result.choices] == ["a!", "b"]
     assert gemini.last["generationConfig"] == {"candidateCount": 2}
@@ -110,7 +110,45 @@ async def test_a_200_with_no_answer_is_an_error(gemini, send, body, kind, said):
 
 
 async def test_the_wait_after_a_rate_limit_is_in_the_body(gemini):
-    error = {"message": "Quota", "details": [{"links": []}, {"retryDelay": "90s"}]}
+    error = {"message": "Quota", "details": [{"links": []}, {"retryDelay": "150s"}]}
     with pytest.raises(RateLimitError) as caught:
         await gemini.script(whole({"error": error}, 429)).kernel(max_retries=2).chat(asking())
-    assert (caught.value.retry_after, len(gemini.provider.requests)) == (90, 1)
+    assert (caught.value.retry_after, len(gemini.provider.requests)) == (150, 1)
+
+
+@pytest.mark.parametrize("setting", [{"choices": 2}, {"temperature": 0}])
+async def test_what_newer_models_refuse_or_ignore_is_reported(gemini, setting):
+    with pytest.warns(KernelWarning, match=next(iter(setting))):
+        await gemini.kernel(model="gemini-3.8-flash").chat(asking(), setting)
+    assert "generationConfig" not in gemini.last
+
+
+async def test_googles_own_tools_beside_functions(gemini):
+    await gemini.kernel(f).chat(asking(), AUTO | {"extra": {"tools": [{"googleSearch": {}}]}})
+    assert gemini.last["toolConfig"] == {"includeServerSideToolInvocations": True}
+
+
+def paused(part, token):
+    ending = {"finishReason": "CONTINUATION", "continuationToken": token}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5}
+    return sse({"candidates": [candidate(part, **ending)], "usageMetadata": usage})
+
+
+async def test_a_paused_reply_is_continued(gemini, chat):
+    gemini.script(paused({"text": "Well, "}, "t1"), paused({"functionCall": {"name": "p-f"}}, "t2"))
+    end = {"candidates": [candidate({"text": "so."}, finishReason="STOP")]}
+    gemini.script(sse(end))
+    result = await chat(gemini.kernel(f), asking(), {"function_call_behavior": "manual"})
+    first, second, third = gemini.provider.requests
+    assert (second, third["continuationToken"]) == (first | {"continuationToken": "t1"}, "t2")
+    assert (result.text, result.calls[0].error, result.usage.total_tokens) == (
+        "Well, so.",
+        None,
+        30,
+    )
+
+
+async def test_a_continuation_that_goes_nowhere_is_a_cut_reply(gemini):
+    gemini.provider.default = paused({"text": "a"}, "same")
+    result = await gemini.kernel().chat(asking())
+    assert (result.text, result.finish_reason, result.metadata) == ("aa", "length", {})

@@ -305,3 +305,29 @@ async def test_there_is_no_cap_on_connections(provider):
 async def test_not_found_points_to_the_model_and_the_address(provider):
     with pytest.raises(ServiceError, match="model's name, and the base URL"):
         await kernel_on(provider.script(failure(404))).chat(asking())
+
+
+@pytest.mark.parametrize(
+    ("status", "hint", "requests"),
+    [(500, "false", 1), (429, "false", 1), (400, "true", 3), (409, None, 3), (400, None, 1)],
+)
+async def test_the_servers_word_on_retrying_is_obeyed(provider, status, hint, requests):
+    hints = {"x-should-retry": hint} if hint else {}
+    provider.default = failure(status, **hints, **{"retry-after-ms": "1"})
+    with pytest.raises(ServiceError) as caught:
+        await kernel_on(provider, max_retries=2).chat(asking())
+    assert (len(provider.requests), caught.value.retryable) == (requests, requests > 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "You have reached your specified workspace API usage limits."),
+        (429, "You have reached your API usage limits: none is left."),
+    ],
+)
+async def test_a_spending_limit_is_not_retried(provider, status, message):
+    provider.default = whole({"error": {"message": message}}, status)
+    with pytest.raises(AuthenticationError, match="spending limit"):
+        await kernel_on(provider, max_retries=2).chat(asking())
+    assert len(provider.requests) == 1

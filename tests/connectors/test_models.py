@@ -8,6 +8,7 @@ from tests.support.chats import asking
 # prefix: the variables for its address and its key, and the path under a bare origin
 CHATS = {
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY", "/chat/completions"),
+    "openai-chat": ("OPENAI_BASE_URL", "OPENAI_API_KEY", "/chat/completions"),
     "openai-responses": ("OPENAI_BASE_URL", "OPENAI_API_KEY", "/responses"),
     "azure": ("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "/openai/v1/chat/completions"),
     "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "/v1/messages"),
@@ -18,7 +19,8 @@ CHATS = {
         name: (f"{name.upper()}_BASE_URL", f"{name.upper()}_API_KEY", f"{under}/chat/completions")
         for under, names in {
             "/v1": "vllm lmstudio",
-            "": "deepseek groq mistral openrouter dashscope",
+            "/openai/v1": "groq",
+            "": "deepseek mistral openrouter dashscope",
         }.items()
         for name in names.split()
     },
@@ -47,7 +49,7 @@ async def test_each_prefix_sends_its_own_key_to_its_own_address(provider, monkey
         [value.partition("key-in-")[2] for value in received.headers.values() if "key-in-" in value]
         for received in provider.received
     ]
-    assert (provider.received[0].path, keys) == (path, [[key], []])
+    assert (provider.received[0].path, keys[0], any(keys[1:])) == (path, [key], False)
 
 
 @pytest.mark.parametrize("prefix", ["openai-responses", "anthropic", "gemini", "groq", "mistral"])
@@ -121,3 +123,45 @@ def test_one_connector_imports_no_other(program, name, own):
     code = f"import sys; from kernlet.connectors import {name}; print(*sys.modules)"
     loaded = {m.removeprefix("kernlet.connectors.") for m in program("-c", code).stdout.split()}
     assert loaded & {"openai", "anthropic", "gemini", "local", "numpy"} == {own}
+
+
+@pytest.mark.parametrize(
+    ("prefix", "variables", "expected"),
+    [
+        (
+            "openai",
+            {"OPENAI_ORG_ID": "org-1", "OPENAI_PROJECT_ID": "proj-1"},
+            {"OpenAI-Organization": "org-1", "OpenAI-Project": "proj-1"},
+        ),
+        ("openai", {"OPENAI_CUSTOM_HEADERS": "X-A: 1\nX-B: a:b"}, {"X-A": "1", "X-B": "a:b"}),
+        (
+            "anthropic",
+            {"ANTHROPIC_AUTH_TOKEN": "token"},
+            {"Authorization": "Bearer token", "x-api-key": None},
+        ),
+        (
+            "anthropic",
+            {"ANTHROPIC_AUTH_TOKEN": "token", "ANTHROPIC_API_KEY": "key"},
+            {"Authorization": None, "x-api-key": "key"},
+        ),
+        ("gemini", {"GOOGLE_API_KEY": "one", "GEMINI_API_KEY": "two"}, {"x-goog-api-key": "one"}),
+        (
+            "azure",
+            {"AZURE_OPENAI_AD_TOKEN": "token", "AZURE_OPENAI_API_KEY": "key"},
+            {"Authorization": "Bearer token", "api-key": None},
+        ),
+    ],
+)
+async def test_the_vendors_variables_go_to_the_vendors_address_alone(
+    provider, monkeypatch, prefix, variables, expected
+):
+    address, _, path = CHATS[prefix]
+    for name, value in (variables | {address: provider.origin}).items():
+        monkeypatch.setenv(name, value)
+    provider.default = lambda body: formats.render(formats.Say("ok"), path, body)
+    service = service_from_string(f"{prefix}:m")
+    for each in (service, type(service)("m", base_url=f"{provider.origin}/elsewhere")):
+        await Kernel(each).chat(asking())
+    home, elsewhere = (received.headers for received in provider.received)
+    assert {name: home.get(name) for name in expected} == expected
+    assert [name for name in expected if name in elsewhere] == []

@@ -1,5 +1,6 @@
 """How Chat Completions requests differ by server and by model."""
 
+import json
 import re
 
 import pytest
@@ -17,7 +18,7 @@ from kernlet import (
 )
 from kernlet.connectors.openai.presets import ANY_SERVER, PRESETS, dialect_at
 from tests.support.chats import AUTO, asking
-from tests.support.provider import call, whole
+from tests.support.provider import call, delta, sse, whole
 from tests.support.vendors import Vendor
 
 SCHEMA = {"type": "object", "properties": {"plum": {"type": "string"}}, "required": ["plum"]}
@@ -106,6 +107,7 @@ async def test_ollama_ignores_a_tool_choice(provider):
             {"temperature": 0, "reasoning_effort": "none"},
             {"temperature": 0, "reasoning_effort": "none"},
         ),
+        ("gpt-6.3-astra", {"choices": 1}, {}),
         ("o3", {"temperature": 1, "presence_penalty": 0}, {}),
     ],
 )
@@ -162,3 +164,59 @@ def test_a_hosted_provider_is_known_by_its_address():
     assert dialect_at("api.mistral.ai") is PRESETS["mistral"].dialect
     assert dialect_at("eu.api.openai.com") is PRESETS["openai"].dialect
     assert dialect_at("localhost") is dialect_at("notopenrouter.ai") is ANY_SERVER
+
+
+async def test_deepseek_gets_the_reasoning_of_every_reply_back(provider, chat):
+    made = {"id": "c1", "function": {"name": "p-f", "arguments": "{}"}}
+    provider.script(
+        sse(delta({"reasoning_content": "Look.", "tool_calls": [made]}, "tool_calls")),
+        sse(delta({"reasoning_content": "Say it.", "content": "Snow."}, "stop")),
+    )
+    kernel, history = kernel_on(provider, "deepseek"), asking()
+    await chat(kernel, history, AUTO)
+    history.add_assistant_message("Another provider said this.")
+    history.add_user_message("And now?")
+    await chat(kernel, history, AUTO | {"reasoning_effort": "none"})
+    replies = [message for message in provider.last["messages"] if message["role"] == "assistant"]
+    assert [reply["reasoning_content"] for reply in replies] == ["Look.", "Say it.", ""]
+    assert provider.last["thinking"] == {"type": "disabled"}
+
+
+@pytest.mark.parametrize(
+    ("preset", "model", "asked", "sent"),
+    [
+        ("mistral", "mistral-small-latest", "low", "high"),
+        ("mistral", "codestral-latest", "low", None),
+        ("groq", "openai/gpt-oss-120b", "none", "low"),
+        ("groq", "openai/gpt-oss-120b", "max", "high"),
+        ("groq", "qwen/qwen3-32b", "high", None),
+        ("deepseek", "deepseek-v4-pro", "xhigh", "high"),
+    ],
+)
+async def test_an_effort_that_a_model_lacks(provider, preset, model, asked, sent):
+    with pytest.warns(KernelWarning, match="reasoning_effort"):
+        await kernel_on(provider, preset, model).chat(asking(), {"reasoning_effort": asked})
+    assert provider.last.get("reasoning_effort") == sent
+
+
+def refused_by_groq(written, message="Tool call validation failed: missing properties: 'city'"):
+    error = {"message": message, "code": "tool_use_failed", "failed_generation": written}
+    event = f"event: error\ndata: {json.dumps({'error': error})}\n\n".encode()
+    return lambda body: sse(event) if body.get("stream") else whole({"error": error}, 400)
+
+
+@pytest.mark.parametrize(
+    "written", ['{"name": "p-f", "arguments": {}}', '<function=p-f{"town": "Oslo"}</function>']
+)
+async def test_a_call_that_groq_refuses_goes_back_to_the_model(provider, chat, written):
+    provider.script(refused_by_groq(written), call("p-f"))
+    result = await chat(kernel_on(provider, "groq"), asking(), AUTO)
+    refused, mended = result.call_results
+    assert "missing properties: 'city'" in refused.text
+    assert (refused.call.raw_arguments, refused.value, mended.value) == (written, None, "done")
+
+
+async def test_an_answer_that_groq_refuses_for_lacking_a_call(provider, chat):
+    provider.script(refused_by_groq("Maybe.", "Tool choice is required, but model did not call"))
+    with pytest.warns(KernelWarning, match="did not make the call"):
+        assert (await chat(kernel_on(provider, "groq"), asking(), REQUIRE)).text == "Maybe."

@@ -32,7 +32,7 @@ class Raw:
 
 @dataclass
 class Turn:
-    """A model's turn in Chat Completions, sent streamed or whole as the request asks."""
+    """A model's turn in either of OpenAI's formats, sent streamed or whole as the request asks."""
 
     text: str = ""
     calls: tuple = ()
@@ -63,6 +63,13 @@ class Turn:
             deltas += [{"tool_calls": [{"index": index} | piece]} for piece in (opening, *pieces)]
         events = [*map(delta, deltas), delta({}, finish), {"choices": [], "usage": self.usage}]
         return sse(*events, "[DONE]")
+
+    def as_response(self, body, number):
+        from tests.support import formats  # which imports this module
+
+        ending = self.finish if self.finish in ("length", "content_filter") else None
+        say = formats.Say(self.text, self.calls, ending=ending)
+        return formats.responses(say, bool(body.get("stream")), number)
 
 
 def call(name, /, **arguments):
@@ -121,6 +128,7 @@ class Provider:
         self.received = []
         self.replies = deque()
         self.default = "ok"
+        self.loaded = [{"name": "m:latest", "context_length": 100_000}]
         self.disconnected = threading.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -176,6 +184,8 @@ class Provider:
         data = await request.read()
         body = json.loads(data) if data and "json" in request.content_type else data
         path = request.raw_path.partition("?")[0]
+        if path == "/api/ps":  # Ollama's list of loaded models, which is not part of a script
+            return web.json_response({"models": self.loaded})
         self.received.append(Received(path, dict(request.query), request.headers, body))
         reply = self.replies.popleft() if self.replies else self.default
         try:
@@ -185,6 +195,8 @@ class Provider:
             reply = whole({"error": {"message": str(problem)}}, 400)
         reply = reply(body) if callable(reply) else reply
         reply = Turn(reply) if isinstance(reply, str) else reply
+        if isinstance(reply, Turn) and path.endswith("/responses"):
+            reply = reply.as_response(body, len(self.received))
         if not isinstance(reply, Raw):
             reply = reply.render(body, len(self.received))
         try:

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from kernlet.connectors.openai.images import AzureOpenAIImage, OpenAIImage
     from kernlet.connectors.openai.responses import OpenAIResponses
     from kernlet.connectors.openai.text import OpenAIText
+    from kernlet.connectors.profiles import ModelProfile
     from kernlet.connectors.wrappers import FallbackService, LimitedService
+    from kernlet.schema.dialects import SchemaDialect
 
 __all__ = [
     "AnthropicChat",
@@ -37,12 +39,14 @@ __all__ = [
     "LocalChat",
     "LocalEmbedding",
     "LocalText",
+    "ModelProfile",
     "OllamaEmbedding",
     "OpenAIChat",
     "OpenAIEmbedding",
     "OpenAIImage",
     "OpenAIResponses",
     "OpenAIText",
+    "SchemaDialect",
     "service_from_string",
 ]
 
@@ -63,6 +67,7 @@ if not TYPE_CHECKING:
             "openai.images": ["AzureOpenAIImage", "OpenAIImage"],
             "openai.responses": ["OpenAIResponses"],
             "openai.text": ["OpenAIText"],
+            "profiles": ["ModelProfile", "SchemaDialect"],
             "wrappers": ["FallbackService", "LimitedService"],
         },
     )

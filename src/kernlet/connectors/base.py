@@ -23,7 +23,12 @@ class Vendor(msgspec.Struct, frozen=True):
     """Where a provider is, and the environment variables that its users set.
 
     Attributes:
+        key_variables: The first that is set holds the key.
+        token_variable: Holds a bearer token, which is used if no key is set.
+        header_variables: For each header, the variable that holds its value.
+        headers_variable: Holds further headers, as lines of `Name: value`.
         version: Added to an address that has none, as the vendor's own client would.
+        root: Added to an address that has no path at all, as the vendor's own client would.
         port: If set, an address may be a bare host, and this is its port.
     """
 
@@ -33,7 +38,24 @@ class Vendor(msgspec.Struct, frozen=True):
     url_variable: str | None = None
     needs_key: bool = True
     version: str | None = None
+    root: str | None = None
     port: int | None = None
+    token_variable: str | None = None
+    header_variables: tuple[tuple[str, str], ...] = ()
+    headers_variable: str | None = None
+
+    def headers_from_environment(self) -> dict[str, str]:
+        """The headers, other than a key or a token, that the vendor's own client would send."""
+        headers = {
+            name: os.environ[variable].strip()
+            for name, variable in self.header_variables
+            if os.environ.get(variable)
+        }
+        for line in os.environ.get(self.headers_variable or "", "").splitlines():
+            name, colon, value = line.partition(":")
+            if colon:
+                headers[name.strip()] = value.strip()
+        return headers
 
     def address(self, url: str) -> str:
         """The base URL that `url` stands for."""
@@ -41,6 +63,8 @@ class Vendor(msgspec.Struct, frozen=True):
         url = url.rstrip("/")
         if self.port and "://" not in url:
             url = f"http://{url}" if re.search(r":\d+$|/", url) else f"http://{url}:{self.port}"
+        if self.root and re.fullmatch(r"\w+://[^/]+", url):
+            url = f"{url}/{self.root}"
         # Vertex AI has its version before the publisher.
         if self.version and not re.search(r"[^/]/v\d\w*$|/publishers/", url):
             url = f"{url}/{self.version}"
@@ -54,8 +78,8 @@ class Connection(TypedDict, total=False):
         base_url: Defaults to the vendor's variable, then to its public address.
         api_key: Defaults to the vendor's variable, but only for the vendor's address.
         max_retries: After an outage or a rate limit. 2 unless set.
-        timeout: Seconds with nothing but keep-alives, after which a request has stalled. 300
-            unless set.
+        timeout: Seconds of silence after which a request has stalled. 300 unless set.
+        total_timeout: Seconds that one reply may take, however alive it is. 7200 unless set.
         headers: Sent with every request.
     """
 
@@ -63,6 +87,7 @@ class Connection(TypedDict, total=False):
     api_key: str | None
     max_retries: int
     timeout: float
+    total_timeout: float
     headers: Mapping[str, str]
 
 
@@ -96,32 +121,48 @@ class HttpService:
         vendor = self.vendor
         home = vendor.address(os.environ.get(vendor.url_variable or "") or vendor.base_url)
         base_url = vendor.address(str(connection.get("base_url") or home))
-        key = connection.get("api_key")
-        if key is None and not self._authorize and self._is_home(base_url, home):
-            key = next(filter(None, map(os.environ.get, vendor.key_variables)), None)
-        key = key.strip() if key else None  # one read from a file often ends in a newline
         headers = checked_headers(connection.get("headers") or {})
-        if not (key or headers or self._authorize):
+        key, token, usual = connection.get("api_key"), None, {}
+        if self._is_home(base_url, home):
+            usual = vendor.headers_from_environment()
+            if key is None and not self._authorize:
+                key, token = self._credentials_from_environment()
+        key = key.strip() if key else None  # one read from a file often ends in a newline
+        if token:
+            usual["Authorization"] = f"Bearer {token.strip()}"
+        if not (key or headers or self._authorize or usual.keys() - dict(vendor.header_variables)):
             self._check_keyless(base_url)
+        headers = merge_headers(usual, headers)
+        timeout = seconds("timeout", connection.get("timeout", 300))
+        total = seconds("total_timeout", connection.get("total_timeout", max(7200, timeout)))
         self._endpoint = Endpoint(
             self._route(base_url),
             headers=merge_headers(self._headers(key), headers),
             secrets=[key, *(word for value in headers.values() for word in value.split())],
             max_retries=whole_number("max_retries", connection.get("max_retries", 2), least=0),
-            timeout=seconds("timeout", connection.get("timeout", 300)),
+            timeout=timeout,
+            total_timeout=total,
             authorize=self._authorize,
         )
         self._report = Reporter(f"{vendor.name}:{model}")
 
     def _is_home(self, base_url: str, home: str) -> bool:
-        """Whether the key in the environment is meant for this address."""
+        """Whether what the environment holds is meant for this address."""
         return base_url in (home, self.vendor.base_url)
+
+    def _credentials_from_environment(self) -> tuple[str | None, str | None]:
+        """A key or a bearer token, but never both."""
+        for variable in self.vendor.key_variables:
+            if key := os.environ.get(variable):
+                return key, None
+        return None, os.environ.get(self.vendor.token_variable or "")
 
     def _check_keyless(self, base_url: str) -> None:
         vendor = self.vendor
         if vendor.needs_key and base_url == vendor.base_url:
+            variables = " or ".join(vendor.key_variables)
             raise AuthenticationError(
-                f"No key for {vendor.name}. Set {vendor.key_variables[0]}, or pass api_key."
+                f"No key for {vendor.name}. Set {variables}, or pass api_key."
             )
 
     def _route(self, base_url: str) -> str:

@@ -21,14 +21,18 @@ class CallDraft:
     pieces: list[str] = field(default_factory=list)
     broken: bool = False
     """The reply ended inside this call, even if the provider closed the arguments' JSON."""
+    problem: str | None = None
+    """Why the provider refused the call."""
 
     def build(self, cut: bool = False) -> FunctionCall:
         """With `cut`, the reply ended early here, so no arguments does not mean none were meant."""
         raw = "".join(self.pieces)
-        if self.broken:
-            return FunctionCall(self.name, {}, self.id, _CUT, raw)
+        if self.broken or self.problem:
+            return FunctionCall(self.name, {}, self.id, self.problem or _CUT, raw)
         try:
             arguments = msgspec.json.decode(raw) if cut or raw.strip() else None
+            if type(arguments) is str and arguments.lstrip().startswith("{"):
+                arguments = msgspec.json.decode(arguments)  # the server encoded them twice
             if arguments is None:
                 return FunctionCall(self.name, {}, self.id)
             if type(arguments) is not dict:

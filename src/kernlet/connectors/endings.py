@@ -2,8 +2,11 @@
 
 import functools
 
-from kernlet.contents import FinishReason, Usage
+from msgspec.structs import replace
+
+from kernlet.contents import FinishReason, Message, Usage
 from kernlet.schema.structure import Json
+from kernlet.services import Reply
 from kernlet.transport.failures import Failure
 
 # In lower case and with no punctuation, as servers write `end_turn`, `END_TURN` and `endTurn`.
@@ -51,3 +54,9 @@ def openai_usage(usage: Json, input: str, output: str) -> Usage:
         (usage.get(f"{output}_tokens_details") or {}).get("reasoning_tokens") or 0,
         usage.get("total_tokens"),
     )
+
+
+def continued(first: Reply, rest: Reply) -> Reply:
+    """One reply from two, for a server that pauses in a long one and goes on when it is asked."""
+    message = Message("assistant", first.message.parts + rest.message.parts)
+    return replace(rest, message=message, usage=first.usage + rest.usage)

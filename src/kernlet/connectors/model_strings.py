@@ -33,6 +33,8 @@ def service_from_string(text: str) -> Service:
         arguments = [] if prefix.startswith("local") and not model else [_named(text, model)]
         service: Service = getattr(connectors, _CLASSES[prefix])(*arguments)
         return service
+    if colon and prefix == "openai-chat":
+        return connectors.OpenAIChat(_named(text, model), profile={"api": "chat"})
     from kernlet.connectors.openai.presets import PRESETS
 
     if colon and prefix in PRESETS:
@@ -43,7 +45,7 @@ def service_from_string(text: str) -> Service:
     if not colon or prefix not in added.names:
         raise ConfigurationError(
             f"'{text}' is not a model string, which is provider:model, as in openai:gpt-4o."
-            + suggest(prefix, [*_CLASSES, *PRESETS, *added.names])
+            + suggest(prefix, [*_CLASSES, "openai-chat", *PRESETS, *added.names])
         )
     try:
         loaded: Service = added[prefix].load()(model)

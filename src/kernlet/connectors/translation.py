@@ -1,16 +1,16 @@
 """Neutral settings in a provider's terms. What a provider cannot honour is reported."""
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from kernlet.connectors.base import Reporter
 from kernlet.schema.structure import Json
-from kernlet.settings import PromptExecutionSettings
+from kernlet.settings import Effort, PromptExecutionSettings
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")
-THINKING_TOKENS = dict(zip(EFFORTS, (0, 1024, 2048, 8192, 16384, 24576), strict=True))
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+THINKING_TOKENS = dict(zip(EFFORTS, (0, 1024, 2048, 8192, 16384, 24576, 24576), strict=True))
 """Each effort as a budget, for models that are given one."""
 
 # Each setting that is passed on as it is, with the value at which it changes nothing.
@@ -47,6 +47,8 @@ def translate(
         value = getattr(settings, name)
         if value is None or value in ((), {}):
             continue
+        if name == "choices" and value == 1:
+            continue  # newer models refuse the key, whatever its value
         taken = name in names and name not in refused
         if settings.temperature == 0 and name in ("top_p", "top_k") and not (taken and value):
             continue  # only the likeliest token is left to choose from
@@ -57,12 +59,21 @@ def translate(
     return body
 
 
-def nearest_effort(effort: str, offered: Sequence[str], report: Reporter) -> str:
-    """The effort that a model has which is closest to the one asked for."""
-    if effort in offered or effort not in EFFORTS:
+def nearest_effort(effort: Effort, offered: Sequence[Effort] | None, report: Reporter) -> Effort:
+    """The effort that a model has which is closest to the one asked for.
+
+    A request to reason does not become `none` if there is another choice, and nothing becomes
+    `max`, which can cost many times as much.
+    """
+    if not offered or effort in offered or effort not in EFFORTS:
         return effort
     rank = EFFORTS.index(effort)
-    nearest = min(reversed(offered), key=lambda other: abs(EFFORTS.index(other) - rank))
+
+    def distance(other: Effort) -> tuple[bool, int, int]:
+        steps = EFFORTS.index(other) - rank
+        return other in ("none", "max"), abs(steps), -steps
+
+    nearest = min(offered, key=distance)
     report(f"has no reasoning_effort '{effort}', so '{nearest}' is used")
     return nearest
 

@@ -22,6 +22,16 @@ def instructed(messages: Sequence[Message], instruction: str) -> Sequence[Messag
     return (Message("system", (instruction,)), *messages)
 
 
+def with_one_system_message(messages: Sequence[Message]) -> Sequence[Message]:
+    """The messages with all system messages joined into one, which stands first."""
+    system = [message for message in messages if message.role in SYSTEM_ROLES]
+    if not system or (len(system) == 1 and messages[0].role == "system"):
+        return messages
+    parts = [part for message in system for part in ("\n\n", *message.parts)]
+    rest = [message for message in messages if message.role not in SYSTEM_ROLES]
+    return [Message("system", tuple(parts[1:])), *rest]
+
+
 def json_instruction(wanted: str | dict[str, Any]) -> str:
     """A `response_format` in words, for where it cannot be enforced."""
     instruction = "Write your final answer as JSON alone, with no code fence and no other text."

@@ -43,6 +43,7 @@ class _Wrapper(ABC):
         for method in shared:
             setattr(self, method, getattr(self, f"_{method}"))
         self.model_id = self._services[0].model_id
+        self.profile = getattr(self._services[0], "profile", None)
         first, *rest = [getattr(service, "vendor", None) for service in self._services]
         self.vendor = first if all(vendor == first for vendor in rest) else None
 
@@ -78,7 +79,7 @@ class FallbackService(_Wrapper):
     """Asks each service in turn, and moves on when one is unavailable or rate-limited.
 
     Any other error is raised at once, and so is one that comes after a chunk has been delivered.
-    Each request begins with the first service, whose `model_id` this has.
+    Each request begins with the first service, whose `model_id` and `profile` this has.
     """
 
     def __init__(self, *services: Service | str) -> None:

@@ -1,13 +1,13 @@
 """Fits JSON Schemas to what providers accept. What a provider cannot enforce, it is told."""
 
-from collections.abc import Callable
+import re
 from typing import Any
 
-from kernlet.contents import to_text
-from kernlet.schema.structure import DEFINITIONS, Json, subschemas, transform
+import msgspec
 
-Takes = Callable[[str, Any], bool]
-"""Whether a provider accepts a keyword with this value."""
+from kernlet.contents import to_text
+from kernlet.schema.references import alternatives
+from kernlet.schema.structure import DEFINITIONS, Json, subschemas, transform
 
 FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 """The formats of strings that both OpenAI and Anthropic can enforce."""
@@ -16,6 +16,7 @@ _SHAPE = {"type", "properties", "required", "additionalProperties", "items", "an
 _ALWAYS_TAKEN = _SHAPE | {*DEFINITIONS, "description", "enum"}
 _SAYS_NOTHING = {"$schema", "$comment", "title", "discriminator"}
 _TYPED = {"type", "anyOf", "oneOf", "$ref", "enum", "const"}
+_LONG_ENUM = 250
 _NEVER_CLOSED = {"allOf", "prefixItems", "patternProperties", "not", "if", "dependentSchemas"}
 
 
@@ -29,43 +30,135 @@ def parameters(schema: Json) -> Json:
     return _tell(root, [key for key in ("anyOf", "oneOf", "allOf", "not", "enum") if key in root])
 
 
-def restrict(schema: Json, takes: Takes) -> Json:
-    """The schema with each keyword that the provider lacks moved into a description."""
+class SchemaDialect(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The part of JSON Schema that a model's answer can be held to. `None` means no limit.
 
-    def change(sub: Json) -> Json:
+    Attributes:
+        keywords: Those that it takes beyond a schema's shape: `type`, `properties`, `required`,
+            `additionalProperties`, `items`, `anyOf`, `enum`, `$ref` and `description`.
+        formats: The values that it takes for `format`.
+        closed: An object must rule out properties that it does not name.
+        all_required: Every property must be required.
+        recursive: A schema may refer to itself.
+        max_min_items: The largest value of `minItems` that it takes.
+        max_properties: Properties in the whole schema, as are the limits that follow.
+        max_optional: Properties that are not required.
+        max_unions: Schemas that allow several types.
+        max_enum_values: Values in all enums.
+        max_characters: Characters in names and in the values of enums.
+        max_enum_characters: Characters in one enum, if it has more than 250 values.
+        max_depth: Objects inside one another.
+    """
+
+    keywords: tuple[str, ...] | None = None
+    formats: tuple[str, ...] | None = None
+    closed: bool = False
+    all_required: bool = False
+    recursive: bool = True
+    max_min_items: int | None = None
+    max_properties: int | None = None
+    max_optional: int | None = None
+    max_unions: int | None = None
+    max_enum_values: int | None = None
+    max_characters: int | None = None
+    max_enum_characters: int | None = None
+    max_depth: int | None = None
+
+    def fit(self, schema: Json) -> Json | None:
+        """The schema in this dialect, or `None` if that would rule out answers that are meant.
+
+        An optional property is made required only if it has a default or may be null.
+        """
+        if not self.recursive and is_recursive(schema):
+            return None
+        if self.closed:
+            if schema.get("type") != "object":
+                return None
+            if not all(_can_close(sub, self.all_required) for sub in subschemas(schema)):
+                return None
+            schema = transform(schema, self._close)
+        schema = self.restrict(schema)
+        return schema if self._is_within_limits(schema) else None
+
+    def restrict(self, schema: Json) -> Json:
+        """The schema with each keyword that this dialect lacks moved into a description."""
+        if self.keywords is None:
+            return schema
+        restricted: Json = transform(schema, self._restrict_one)
+        return restricted
+
+    def _restrict_one(self, sub: Json) -> Json:
         sub = {key: value for key, value in sub.items() if key not in _SAYS_NOTHING}
         if "oneOf" in sub and "anyOf" not in sub:
             sub["anyOf"] = sub.pop("oneOf")
         if "const" in sub:
             sub["enum"] = [sub.pop("const")]
-        sub = _tell(sub, [k for k, v in sub.items() if k not in _ALWAYS_TAKEN and not takes(k, v)])
+        sub = _tell(sub, [key for key, value in sub.items() if not self._takes(key, value)])
         if "$ref" in sub and "anyOf" not in sub and any(key[0] != "$" for key in sub):
             sub["anyOf"] = [{"$ref": sub.pop("$ref")}]  # a reference must stand alone
         return sub
 
-    restricted: Json = transform(schema, change)
-    return restricted
+    def _takes(self, keyword: str, value: Any) -> bool:
+        if keyword not in (self.keywords or ()):
+            return keyword in _ALWAYS_TAKEN
+        if keyword == "format":
+            return self.formats is None or value in self.formats
+        if keyword == "pattern":
+            return not re.search(r"\(\?<?[=!]", value)  # no provider's grammar has lookaround
+        if keyword == "minItems":
+            return self.max_min_items is None or value <= self.max_min_items
+        return True
 
-
-def closed(schema: Json, takes: Takes, *, all_required: bool) -> Json | None:
-    """The schema for constrained decoding, or `None` if that would rule out answers that are meant.
-
-    Objects get no further properties. With `all_required`, an optional property becomes required,
-    which is harmless only if it has a default or may be null.
-    """
-    if schema.get("type") != "object":
-        return None
-    if not all(_can_close(sub, all_required) for sub in subschemas(schema)):
-        return None
-
-    def close(sub: Json) -> Json:
+    def _close(self, sub: Json) -> Json:
         if "properties" in sub:
             sub["additionalProperties"] = False
-            if all_required:
+            if self.all_required:
                 sub["required"] = list(sub["properties"])
         return sub
 
-    return restrict(transform(schema, close), takes)
+    def _is_within_limits(self, schema: Json) -> bool:
+        names: list[str] = []
+        enums: list[list[Any]] = []
+        optional = unions = 0
+        for sub in subschemas(schema):
+            properties = sub.get("properties", {})
+            names += properties
+            optional += len(properties.keys() - sub.get("required", ()))
+            if "anyOf" in sub or isinstance(sub.get("type"), list):
+                unions += 1
+            if "enum" in sub:
+                enums.append(sub["enum"])
+        definitions = [name for key in DEFINITIONS for name in schema.get(key, ())]
+        long_enums = [_characters(enum) for enum in enums if len(enum) > _LONG_ENUM]
+        sizes = [
+            (len(names), self.max_properties),
+            (optional, self.max_optional),
+            (unions, self.max_unions),
+            (sum(map(len, enums)), self.max_enum_values),
+            (sum(map(_characters, [names, definitions, *enums])), self.max_characters),
+            (max(long_enums, default=0), self.max_enum_characters),
+        ]
+        if self.max_depth is not None:
+            sizes.append((_depth(schema, schema, {}), self.max_depth))
+        return all(limit is None or size <= limit for size, limit in sizes)
+
+
+def _characters(values: list[Any]) -> int:
+    return sum(len(str(value)) for value in values)
+
+
+def _depth(schema: Any, root: Json, known: dict[int, int]) -> int:
+    """How deeply objects nest in a schema. A recursive type is counted once."""
+    deepest = 0
+    for member in alternatives(schema, root):
+        if id(member) not in known:
+            known[id(member)] = 0
+            inner = [*member.get("properties", {}).values(), member.get("items")]
+            known[id(member)] = max(_depth(sub, root, known) for sub in inner)
+            if "properties" in member:
+                known[id(member)] += 1
+        deepest = max(deepest, known[id(member)])
+    return deepest
 
 
 def is_recursive(schema: Json) -> bool:

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import copy
 import io
 import itertools
+import math
 import random
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -17,7 +19,6 @@ from kernlet.contents import Chunk, Emit
 from kernlet.errors import (
     ArgumentError,
     ConfigurationError,
-    RateLimitError,
     ServiceError,
     UnavailableError,
 )
@@ -32,7 +33,7 @@ T = TypeVar("T")
 
 CONNECT_TIMEOUT = 10.0
 MAX_REPLY_BYTES = 128 * 2**20
-MAX_RETRY_WAIT = 60.0
+MAX_RETRY_WAIT = 120.0
 # A shorter "key" is a placeholder for a local server, and scrubbing it would garble messages.
 _SHORTEST_SECRET = 8
 # What a decoder raises when a reply is not in the shape of its format.
@@ -60,18 +61,21 @@ class Endpoint:
         secrets: Iterable[str | None],
         max_retries: int,
         timeout: float,
+        total_timeout: float = math.inf,
         authorize: Callable[[], Awaitable[str]] | None = None,
         embedded: str | None = None,
     ) -> None:
         """
         Args:
+            timeout: Seconds in which the server must send something, if only a keep-alive.
+            total_timeout: Seconds that it may take over one reply.
             authorize: Gives a fresh bearer token for each attempt.
             embedded: The name of a model that this program serves to itself. Its requests do not
                 leave the machine, so they take no proxy and are never forbidden.
         """
         self._base = _parse(base_url)
-        self.host = self._base.host or ""
-        self.name = embedded or str(self._base.with_user(None).with_query(None)).rstrip("/")
+        self.host, self.port = self._base.host or "", self._base.port
+        self.name = embedded or _shown(self._base)
         self._embedded = embedded is not None
         usual = {"Content-Type": "application/json", "User-Agent": "kernlet"}
         self._headers = checked_headers(merge_headers(usual, headers))
@@ -84,12 +88,19 @@ class Endpoint:
         _secrets_of[self] = self._secrets
         self._authorize = authorize
         self._max_retries = max_retries
-        self._timeout = timeout
+        self._timeout, self._total_timeout = timeout, total_timeout
         self._urls: dict[str, URL] = {}
         self._options = {} if self._embedded else pool.route(self._base)
         self._options["allow_redirects"] = False  # a key must not follow one
         connecting = min(CONNECT_TIMEOUT, timeout * 0.9)  # sooner than a stall, to tell them apart
         self._options["timeout"] = aiohttp.ClientTimeout(sock_connect=connecting)
+
+    def moved(self, route: Callable[[str], str]) -> "Endpoint":
+        """The same server and credentials, at the base URL that `route` makes of this one."""
+        twin = copy.copy(self)
+        twin._base, twin._urls = _parse(route(str(self._base))), {}
+        twin.name = _shown(twin._base)
+        return twin
 
     async def post(
         self,
@@ -116,20 +127,28 @@ class Endpoint:
 
         for attempt in itertools.count():
             try:
-                return await self._attempt(path, data, decoder, deliver if emit else None)
+                return await self._attempt(path, data, decoder(), deliver if emit else None)
             except _Delivery as carrier:
                 failure = carrier.args[0]
                 break
-            except (RateLimitError, UnavailableError) as error:
+            except ServiceError as error:
                 wait = error.retry_after
-                if delivered or attempt >= retries or (wait or 0) > MAX_RETRY_WAIT:
+                if delivered or not error.retryable:
+                    raise
+                if attempt >= retries or (wait or 0) > MAX_RETRY_WAIT:
                     raise
             backoff = min(8.0, 0.5 * 2**attempt) * random.uniform(0.75, 1)
             await asyncio.sleep(backoff if wait is None else wait)
         raise failure
 
+    async def get(self, path: str, decoder: Decoder[T]) -> T:
+        """Ask about the server's state. This is not retried."""
+        if not self._embedded:
+            switches.check_request(self.name)
+        return await self._attempt(path, None, decoder, None)
+
     async def _attempt(
-        self, path: str, data: bytes, new_decoder: Callable[[], Decoder[T]], deliver: Emit | None
+        self, path: str, data: bytes | None, decoder: Decoder[T], deliver: Emit | None
     ) -> T:
         headers, secrets = self._headers, self._secrets
         if self._authorize:
@@ -139,29 +158,34 @@ class Endpoint:
         session, watcher, _ = await pool.current()
         response = None
         body = b""
+        watch = Watch(watcher, self._timeout, self._total_timeout)
         # aiohttp's errors hold the request's headers, so none of them is kept as a cause.
         try:
-            payload = io.BytesIO(data) if len(data) > 2**20 else data  # or aiohttp warns
-            with Watch(watcher, self._timeout) as watch:
-                url = self._url(path)
-                response = await session.post(url, data=payload, headers=headers, **self._options)
-                watch.progress()
-                decoder, kind = new_decoder(), response.headers.get("Content-Type", "")
-                if response.status < 300 and (
-                    "event-stream" in kind
-                    or (deliver and "json" not in kind and "html" not in kind)
-                ):
-                    await self._read_events(response.content, watch, decoder, deliver)
-                    return decoder.finish()
-                body = await self._read_body(response.content, watch)
-            if 300 <= response.status < 400:
-                raise failures.Failure(
-                    "It redirects elsewhere. Give the final address as base_url."
-                )
-            if response.status >= 400:
-                raise failures.Failure(body)
-            decoder.read_body(body)
-            return decoder.finish()
+            try:
+                with watch:
+                    response = await self._send(session, path, data, headers)
+                    watch.progress()
+                    streamed = _is_stream(response, asked=deliver is not None)
+                    if streamed:
+                        await self._read_events(response.content, watch, decoder, deliver)
+                    else:
+                        body = await self._read_body(response.content, watch)
+                if 300 <= response.status < 400:
+                    raise failures.Failure(
+                        "It redirects elsewhere. Give the final address as base_url."
+                    )
+                if response.status >= 400:
+                    raise failures.Failure(body)
+                if not streamed:
+                    decoder.read_body(body)
+            except failures.Failure as failure:
+                _, fields = failures.unwrap(failure.payload, secrets)
+                if not decoder.read_error(failures.scrubbed(fields, secrets)):
+                    raise
+            result = decoder.finish()
+            if deliver and streamed:
+                await deliver(decoder.take_chunks())
+            return result
         except failures.Failure as failure:
             assert response is not None
             error = failures.describe(
@@ -170,10 +194,19 @@ class Endpoint:
         except failures.CutShort:
             error = UnavailableError(f"{self.name} ended its reply before it was complete.")
         except TimeoutError as timeout:
-            connecting = isinstance(timeout, aiohttp.ConnectionTimeoutError)
-            silent = "sent nothing" if response is None else "added nothing to its reply"
-            what = "cannot be reached" if connecting else f"{silent} for {self._timeout:g} s"
-            error = UnavailableError(f"{self.name} {what}: timed out.")
+            if isinstance(timeout, aiohttp.ConnectionTimeoutError):
+                error = UnavailableError(f"{self.name} cannot be reached: timed out.")
+            elif watch.out_of_time:
+                error = UnavailableError(
+                    f"{self.name} did not finish its reply in {self._total_timeout:g} s. "
+                    "If the model needs longer, raise total_timeout."
+                )
+                error.retryable = False  # it would take as long, and be paid for, again
+            else:
+                silent = "sent nothing" if response is None else "added nothing to its reply"
+                error = UnavailableError(
+                    f"{self.name} {silent} for {self._timeout:g} s: timed out."
+                )
         except (aiohttp.ClientError, OSError) as problem:
             said = getattr(problem, "message", None) or problem
             cause = failures.scrub(str(said) or type(problem).__name__, secrets)
@@ -189,13 +222,21 @@ class Endpoint:
                 response.release()  # closes the connection unless the reply was read to its end
         raise error
 
+    def _send(
+        self, session: aiohttp.ClientSession, path: str, data: bytes | None, headers: dict[str, str]
+    ) -> Awaitable[aiohttp.ClientResponse]:
+        url = self._url(path)
+        if data is None:
+            return session.get(url, headers=headers, **self._options)
+        payload = io.BytesIO(data) if len(data) > 2**20 else data  # or aiohttp warns
+        return session.post(url, data=payload, headers=headers, **self._options)
+
     async def _read_body(self, content: aiohttp.StreamReader, watch: Watch) -> bytes:
         pieces = []
         while not content.at_eof():
-            pieces.append(piece := await content.readany())
+            pieces.append(await content.readany())
             self._check_size(content)
-            if not piece.isspace():  # which is a keep-alive
-                watch.progress()
+            watch.progress()
         return b"".join(pieces)
 
     async def _read_events(
@@ -211,8 +252,7 @@ class Endpoint:
             piece = await content.readany()
             self._check_size(content)
             batch = events.feed(piece) if piece else events.finish()
-            if batch:
-                watch.pause()  # a slow reader is no stall
+            watch.pause()  # a slow reader is no stall
             try:
                 for data in batch:
                     read_event(data)
@@ -227,7 +267,7 @@ class Endpoint:
                 raise failures.Failure(events.failure)
             if not piece:
                 return
-            if batch and not decoder.done:
+            if not decoder.done:
                 watch.progress()
         if not content.is_eof():
             # The end of the body is usually one packet behind, and lets the connection be reused.
@@ -248,6 +288,14 @@ class Endpoint:
         return self._urls[path]
 
 
+def _is_stream(response: aiohttp.ClientResponse, asked: bool) -> bool:
+    """Some servers mislabel a stream that was asked for, and some answer whole all the same."""
+    if response.status >= 300:
+        return False
+    kind = response.headers.get("Content-Type", "")
+    return "event-stream" in kind or (asked and "json" not in kind and "html" not in kind)
+
+
 def encode(value: Any) -> bytes:
     """JSON for the wire."""
     try:
@@ -255,6 +303,10 @@ def encode(value: Any) -> bytes:
         return bytes(memoryview(msgspec.json.encode(value)))
     except (TypeError, UnicodeEncodeError) as error:
         raise ArgumentError(f"The request cannot be written as UTF-8 JSON: {error}") from None
+
+
+def _shown(url: URL) -> str:
+    return str(url.with_user(None).with_query(None)).rstrip("/")
 
 
 def _parse(base_url: str) -> URL:

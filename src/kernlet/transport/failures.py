@@ -34,7 +34,7 @@ CHOOSE_FUNCTIONS = 'Choose some, as in FunctionCallBehavior.auto(["Plugin", "Oth
 
 _NOT_FOUND = "Check the model's name, and the base URL, which often ends in /v1."
 _ADVICE: dict[type[ServiceError], str] = {
-    AuthenticationError: "Check the API key, its permissions and its credit.",
+    AuthenticationError: "Check the API key, its permissions, its credit and its spending limit.",
     RateLimitError: "Wait, or send fewer requests.",
     ContextLengthError: "Shorten the prompt or the history.",
     ContentFilterError: "The provider's content policy blocked it.",
@@ -48,7 +48,7 @@ _TOO_LONG = (
 _FILTERED = r"content.(filter|policy|management policy)|moderation_blocked|data_inspection_failed"
 _NO_ACCESS = (
     r"insufficient_quota|invalid_api_key|authentication_error|api key not valid"
-    r"|credit balance is too low"
+    r"|credit balance is too low|reached your [a-z ]*api usage limits|spend_limit_reached"
 )
 _TOO_MANY_TOOLS = (
     r"'tools'.{0,5}(array too long|maximum number of items)|too many (tools|functions)"
@@ -60,12 +60,7 @@ def describe(
     payload: Any, who: str, status: int | None, headers: Mapping[str, str], secrets: list[str]
 ) -> ServiceError:
     """The error for a failed reply. `payload` is its body, or the error object of an event."""
-    if isinstance(payload, bytes):
-        try:
-            payload = msgspec.json.decode(payload)
-        except (ValueError, RecursionError):
-            payload = excerpt(payload, secrets)
-    said, fields = _unwrap(payload)
+    said, fields = unwrap(payload, secrets)
     message = scrub(said, secrets)[:2000]
     codes = [fields.get(key) for key in ("status_code", "statusCode", "code", "type", "status")]
     code = status if status and status >= 300 else next((c for c in codes if type(c) is int), None)
@@ -79,17 +74,25 @@ def describe(
     crowded = re.search(_TOO_MANY_TOOLS, message.lower())
     usual = _ADVICE.get(kind, _NOT_FOUND if status == 404 else "")
     advice = CHOOSE_FUNCTIONS if crowded else usual
-    return kind(
+    error = kind(
         f"{head}: {message} {advice}".rstrip(),
         status=status,
         request_id=request_id,
         provider_message=message,
         retry_after=retry_after(headers, fields.get("details")),
     )
+    if headers.get("x-should-retry") in ("true", "false") and status and status >= 400:
+        error.retryable = headers["x-should-retry"] == "true"
+    return error
 
 
-def _unwrap(payload: Any) -> tuple[str, dict[str, Any]]:
+def unwrap(payload: Any, secrets: list[str]) -> tuple[str, dict[str, Any]]:
     """All that an error says at any depth, and its fields, of which the innermost count."""
+    if isinstance(payload, bytes):
+        try:
+            payload = msgspec.json.decode(payload)
+        except (ValueError, RecursionError):
+            payload = excerpt(payload, secrets)
     if isinstance(payload, list) and payload:
         payload = payload[0]
     said: list[Any] = []
@@ -124,7 +127,9 @@ def _classify(status: int | None, clues: str) -> type[ServiceError]:
         if "rate_limit" in clues:
             return RateLimitError
         return UnavailableError if re.search(_OUTAGE, clues) else ServiceError
-    return UnavailableError if status == 408 or (status >= 500 and status != 501) else ServiceError
+    if status in (408, 409) or (status >= 500 and status != 501):  # 409 is a lock that timed out
+        return UnavailableError
+    return ServiceError
 
 
 def retry_after(headers: Mapping[str, str], details: Any = None) -> float | None:
@@ -142,6 +147,11 @@ def retry_after(headers: Mapping[str, str], details: Any = None) -> float | None
         return max(0.0, float(value))
     except (ValueError, OverflowError):
         return None
+
+
+def scrubbed(fields: dict[str, Any], secrets: list[str]) -> dict[str, Any]:
+    """An error's fields that are text, with no key in them."""
+    return {name: scrub(value, secrets) for name, value in fields.items() if type(value) is str}
 
 
 def scrub(text: str, secrets: list[str]) -> str:

@@ -1,7 +1,7 @@
 """Notices a request that makes no progress.
 
-aiohttp's read timeout sets a timer for every packet, counts keep-alives as progress, and does not
-cover sending. Here progress is a stored time, and one timer serves all of a loop's requests.
+aiohttp's read timeout sets a timer for every packet, and does not cover sending. Here progress
+is a stored time, and one timer serves all of a loop's requests.
 """
 
 import asyncio
@@ -41,26 +41,35 @@ class Watcher:
 
 
 class Watch:
-    """Ends a `with` block in `TimeoutError` once `seconds` pass with no call of `progress`."""
+    """Ends a `with` block in `TimeoutError` once `seconds` pass with no call of `progress`.
 
-    __slots__ = ("_cancelling", "_seconds", "_task", "_tripped", "_watcher", "due")
+    It also does so once the block has taken `total` seconds, not counting its pauses.
+    """
 
-    def __init__(self, watcher: Watcher, seconds: float) -> None:
+    def __init__(self, watcher: Watcher, seconds: float, total: float) -> None:
         task = asyncio.current_task(watcher.loop)
         assert task is not None
         self._watcher, self._seconds, self._task = watcher, seconds, task
         self._cancelling, self._tripped = task.cancelling(), False
+        self._end = watcher.loop.time() + total
+        self._paused_at: float | None = None
         self.due = math.inf
+        self.out_of_time = False
 
     def progress(self) -> None:
-        self.due = self._watcher.loop.time() + self._seconds
+        now = self._watcher.loop.time()
+        if self._paused_at is not None:
+            self._end += now - self._paused_at
+            self._paused_at = None
+        self.due = min(now + self._seconds, self._end)
         self._watcher.look_by(self.due)
 
     def pause(self) -> None:
         """Until the next progress, the wait is not the server's fault."""
-        self.due = math.inf
+        self.due, self._paused_at = math.inf, self._watcher.loop.time()
 
     def trip(self) -> None:
+        self.out_of_time = self.due >= self._end
         self.due, self._tripped = math.inf, True
         self._task.cancel()
 

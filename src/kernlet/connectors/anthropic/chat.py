@@ -7,15 +7,24 @@ from typing import Any, Unpack
 from msgspec.structs import replace
 
 from kernlet.connectors import turns
-from kernlet.connectors.anthropic.models import claude_model
+from kernlet.connectors.anthropic.models import claude_profile
 from kernlet.connectors.anthropic.replies import MessagesDecoder
-from kernlet.connectors.base import Connection, HttpService, Vendor, raw, tools_once
+from kernlet.connectors.base import (
+    Connection,
+    HttpService,
+    Vendor,
+    check_tool_count,
+    raw,
+    tools_once,
+)
+from kernlet.connectors.endings import continued
 from kernlet.connectors.names import wire_id, wire_key, wire_name
+from kernlet.connectors.profiles import ProfileLike, check_media, chosen_profile
 from kernlet.connectors.translation import THINKING_TOKENS, nearest_effort, translate, with_extra
 from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
 from kernlet.errors import ServiceError
 from kernlet.schema import dialects
-from kernlet.schema.structure import Json, subschemas
+from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, Reply, Tool
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 
@@ -25,6 +34,8 @@ ANTHROPIC = Vendor(
     ("ANTHROPIC_API_KEY",),
     "ANTHROPIC_BASE_URL",
     version="v1",
+    token_variable="ANTHROPIC_AUTH_TOKEN",
+    headers_variable="ANTHROPIC_CUSTOM_HEADERS",
 )
 MAX_CONTINUATIONS = 8
 
@@ -39,22 +50,33 @@ _SETTINGS = {
     "stop": "stop_sequences",
     "user": "metadata",
 }
-_FORMATS = (*dialects.FORMATS, "uri")
-_MAX_OPTIONAL, _MAX_UNIONS = 24, 16
+# Later versions differ only in refusing more, such as the sampling settings of older models.
+_API_VERSION = "2023-06-01"
+# The API requires `max_tokens`, which covers the thinking as well as the answer.
+_ANSWER_TOKENS = 16_384
+_TOKENS_AT_EFFORT = {"high": 32_000, "xhigh": 64_000, "max": 64_000}
+# A longer reply may take over ten minutes, and only a stream shows that the request is alive.
+_MOST_TOKENS_UNSTREAMED = 21_333
 
 
 class AnthropicChat(HttpService):
-    """A Claude model, or another behind the same API."""
+    """A Claude model, or another behind the same API.
+
+    Args:
+        profile: What the model accepts, if its name does not say. See `ModelProfile`.
+    """
 
     vendor = ANTHROPIC
 
-    def __init__(self, model: str, **connection: Unpack[Connection]) -> None:
+    def __init__(
+        self, model: str, *, profile: ProfileLike = None, **connection: Unpack[Connection]
+    ) -> None:
         super().__init__(model, **connection)
         self._origin = f"anthropic:{self._endpoint.host}"
-        self._traits = claude_model(model)
+        self.profile = chosen_profile(profile, model, claude_profile)
 
     def _headers(self, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
         try:
@@ -87,15 +109,13 @@ class AnthropicChat(HttpService):
                 break
             so_far = {"role": "assistant", "content": self._blocks(reply.message)}
             more = await send(body | {"messages": [*body["messages"], so_far]})
-            message = Message("assistant", reply.message.parts + more.message.parts)
-            reply = replace(more, message=message, usage=reply.usage + more.usage)
+            reply = continued(reply, more)
         return reply
 
     def _encode(self, request: ChatRequest, stream: bool) -> Json:
-        body: Json = {"model": self.model_id, "max_tokens": self._traits.max_tokens}
         messages, settings = request.messages, request.settings
-        if stream:
-            body["stream"] = True
+        check_media(self.profile, messages, self.model_id)
+        body: Json = {"model": self.model_id, "max_tokens": self._room(self.profile.default_effort)}
         if request.tools:
             messages = self._add_tools(body, request)
         if settings is not DEFAULT_SETTINGS:
@@ -103,6 +123,8 @@ class AnthropicChat(HttpService):
             body |= self._settings(settings, thinking)
             if settings.response_format not in (None, "text"):
                 messages = self._add_format(body, messages, settings.response_format or "json")
+        if stream or body["max_tokens"] > _MOST_TOKENS_UNSTREAMED:
+            body["stream"] = True
         system, said = turns.in_turns(turns.with_unique_ids(messages), self._origin, self._blocks)
         if system:
             body["system"] = system
@@ -111,15 +133,21 @@ class AnthropicChat(HttpService):
         ]
         return with_extra(body, settings.extra)
 
+    def _room(self, effort: str) -> int:
+        """The default of `max_tokens`."""
+        wanted = _TOKENS_AT_EFFORT.get(effort, _ANSWER_TOKENS)
+        return min(wanted, self.profile.max_output_tokens or wanted)
+
     def _add_tools(self, body: Json, request: ChatRequest) -> Sequence[Message]:
         """Returns the messages, which say what the body cannot."""
         messages, tools = request.messages, request.tools
+        check_tool_count(tools, self.profile.max_tools, self.model_id)
         body["tools"] = tools_once(tools, "anthropic", _tool)
         choice: Json = {"type": request.tool_choice}
         if request.tool_choice == "required":
             names = [wire_name(tool.name) for tool in tools]
             choice = {"type": "tool", "name": names[0]} if len(names) == 1 else {"type": "any"}
-            if not self._traits.can_be_forced:
+            if not self.profile.required_call:
                 self._report("cannot be made to call a function, so it is asked to")
                 choice = {"type": "auto"}
                 messages = turns.instructed(messages, f"Begin by calling {' or '.join(names)}.")
@@ -131,28 +159,32 @@ class AnthropicChat(HttpService):
 
     def _add_thinking(self, body: Json, request: ChatRequest) -> bool:
         """Returns whether thinking was turned on."""
-        traits, settings = self._traits, request.settings
-        effort: str | None = settings.reasoning_effort
-        if effort and traits.adaptive:
-            effort = nearest_effort(effort, traits.efforts, self._report)
-        if effort is None or effort == "none":
-            if effort and traits.no_thinking:
-                body["thinking"] = {"type": traits.no_thinking}
+        profile, settings = self.profile, request.settings
+        if settings.reasoning_effort is None:
             return False
-        if traits.adaptive:
+        effort = nearest_effort(settings.reasoning_effort, profile.efforts, self._report)
+        if effort == "none":
+            body["max_tokens"] = self._room(effort)
+            if profile.thinking_off:
+                body["thinking"] = {"type": profile.thinking_off}
+            return False
+        if profile.efforts == ():
+            self._report.dropped("reasoning_effort")
+            return False
+        if profile.thinking == "effort":
+            body["max_tokens"] = self._room(effort)
             body["thinking"] = {"type": "adaptive", "display": "summarized"}
             body["output_config"] = {"effort": effort}
             return True
         least, budget = THINKING_TOKENS["minimal"], THINKING_TOKENS[effort]
-        if not traits.thinks:
-            self._report.dropped("reasoning_effort")
-        elif settings.max_tokens is not None and settings.max_tokens <= least:
+        if settings.max_tokens is not None and settings.max_tokens <= least:
             self._report(f"cannot think with max_tokens of {least} or less, so it does not")
         elif request.tool_choice == "required" or not self._turn_is_thoughtful(request.messages):
             self._report("cannot think in a turn whose first call was required or made elsewhere")
         else:
             if settings.max_tokens is None:
-                body["max_tokens"] += budget
+                wanted = body["max_tokens"] + budget
+                body["max_tokens"] = min(wanted, profile.max_output_tokens or wanted)
             else:  # the limit covers the answer too
                 budget = max(least, min(budget, settings.max_tokens // 2))
             body["thinking"] = {"type": "enabled", "budget_tokens": budget}
@@ -175,12 +207,12 @@ class AnthropicChat(HttpService):
         return part.data.get("type") in _THINKING
 
     def _settings(self, settings: PromptExecutionSettings, thinking: bool) -> Json:
-        refused: tuple[str, ...] = ()
-        if thinking or not self._traits.samples:
-            refused = ("temperature", "top_p", "top_k")
-        elif settings.temperature is not None:  # models take one of the two
+        refused = self.profile.refused
+        if thinking:
+            refused += self.profile.refused_while_reasoning
+        if settings.temperature is not None:  # models take one of the two
             narrowed = settings.temperature == 1 and settings.top_p not in (None, 0, 1)
-            refused = ("temperature",) if narrowed else ("top_p",)
+            refused += ("temperature",) if narrowed else ("top_p",)
         body = translate(replace(settings, reasoning_effort=None), _SETTINGS, self._report, refused)
         if body.get("temperature", 0) > 1:
             self._report("takes no temperature above 1, so that is used")
@@ -199,8 +231,10 @@ class AnthropicChat(HttpService):
         self, body: Json, messages: Sequence[Message], wanted: str | Json
     ) -> Sequence[Message]:
         """Returns the messages, which say what the body cannot."""
-        if self._traits.takes_schema and isinstance(wanted, dict) and _is_simple(wanted):
-            schema = dialects.closed(wanted, _output_takes, all_required=False)
+        profile = self.profile
+        free = profile.schema_with_tools or "tools" not in body
+        if profile.schema and free and isinstance(wanted, dict):
+            schema = profile.schema.fit(wanted)
             if schema is not None:
                 output = body.setdefault("output_config", {})
                 output["format"] = {"type": "json_schema", "schema": schema}
@@ -259,17 +293,3 @@ def _tool(tool: Tool) -> Json:
 def _titled(schema: Any, name: str) -> Any:
     """The real name is often all that says what a parameter is for."""
     return {"title": name, **schema} if isinstance(schema, dict) else schema
-
-
-def _is_simple(schema: Json) -> bool:
-    """Whether the server will compile a grammar for it."""
-    subs = list(subschemas(schema))
-    optional = sum(len(sub.get("properties", {}).keys() - sub.get("required", ())) for sub in subs)
-    unions = sum("anyOf" in sub or "oneOf" in sub or type(sub.get("type")) is list for sub in subs)
-    return optional <= _MAX_OPTIONAL and unions <= _MAX_UNIONS and not dialects.is_recursive(schema)
-
-
-def _output_takes(keyword: str, value: Any) -> bool:
-    return (keyword == "format" and value in _FORMATS) or (
-        keyword == "minItems" and value in (0, 1)
-    )

@@ -1,56 +1,82 @@
-"""What Claude models take. They are told apart by name."""
+"""What Claude models accept. They are told apart by name."""
 
 import re
 
-import msgspec
+from msgspec.structs import replace
 
-_THOUGHTFUL = ("low", "medium", "high", "xhigh")
+from kernlet.connectors.profiles import ModelProfile
+from kernlet.schema.dialects import FORMATS, SchemaDialect
+from kernlet.settings import Effort
 
-
-class ClaudeModel(msgspec.Struct, frozen=True):
-    """The ways in which one model differs from another.
-
-    Attributes:
-        max_tokens: The default for this setting, which the API requires.
-        thinks: It can be asked to think.
-        adaptive: It is given an effort, where older models are given a budget of tokens.
-        efforts: The values of `reasoning_effort` that an adaptive model has.
-        no_thinking: The type of `thinking` that turns it off, if it is on unless told.
-        samples: It takes `temperature`, `top_p` and `top_k`.
-        can_be_forced: It takes a `tool_choice` that requires a call.
-    """
-
-    max_tokens: int
-    thinks: bool
-    adaptive: bool
-    efforts: tuple[str, ...]
-    no_thinking: str | None
-    samples: bool
-    takes_schema: bool
-    can_be_forced: bool
+_SAMPLING = ("temperature", "top_p", "top_k")
+_SCHEMA = SchemaDialect(
+    keywords=("format", "minItems"),
+    formats=(*FORMATS, "uri"),
+    closed=True,
+    recursive=False,
+    max_min_items=1,
+    max_optional=24,
+    max_unions=16,
+)
 
 
-def claude_model(name: str) -> ClaudeModel:
+def claude_profile(name: str) -> ModelProfile:
     """A newer version is taken to be like the last, and another vendor's model like Claude 4.5."""
     numbered = re.search(r"claude\D*(\d+)(?:[-.](\d)(?!\d))?", name)
     if numbered:
         version = int(numbered[1]), int(numbered[2] or 0)
+    elif "claude" in name:
+        version = (5, 0)
     else:
-        version = (5, 0) if "claude" in name else (4, 5)
-    haiku = "haiku" in name
-    no_thinking = None
-    if version == (5, 5) and "sonnet" in name:
-        no_thinking = "between_tools"
-    elif version >= (5, 0) and (haiku or (version < (5, 5) and re.search("opus|sonnet", name))):
-        no_thinking = "disabled"
-    efforts = _THOUGHTFUL if version >= (4, 7) else _THOUGHTFUL[:-1]
-    return ClaudeModel(
-        max_tokens=16384 if version >= (4, 5) else 4096,
-        thinks=version >= (3, 7),
-        adaptive=version >= (4, 6),
-        efforts=("none", *efforts) if no_thinking or version < (5, 0) else efforts,
-        no_thinking=no_thinking,
-        samples=version < (4, 7),
-        takes_schema=version >= (4, 5),
-        can_be_forced=version <= (5, 0) or haiku,
+        like = claude_profile("claude-4-5")
+        return replace(like, context_window=None, max_output_tokens=None, media=None)
+    profile = ModelProfile(
+        context_window=200_000,
+        max_output_tokens=4096,
+        media=("image", "pdf"),
+        efforts=None if version >= (3, 7) else (),
+        thinking="budget",
+        refused_while_reasoning=_SAMPLING,
+        schema=None,
     )
+    if version >= (3, 7):
+        profile = replace(profile, max_output_tokens=32_000)
+    if version >= (4, 5):
+        profile = replace(profile, max_output_tokens=64_000, schema=_SCHEMA)
+    if version < (4, 6):
+        return profile
+    off = _thinking_off(name, version)
+    efforts: list[Effort] = ["low", "medium", "high", "xhigh", "max"]
+    if version == (4, 6) or "mythos-preview" in name:
+        efforts.remove("xhigh")
+    if off or version < (5, 0):
+        efforts.insert(0, "none")
+    if version >= (5, 6):
+        profile = replace(profile, schema=replace(_SCHEMA, max_optional=None, max_unions=None))
+    return replace(
+        profile,
+        context_window=1_000_000,
+        max_output_tokens=128_000,
+        efforts=tuple(efforts),
+        default_effort=_default_effort(version),
+        thinking="effort",
+        thinking_off=off,
+        refused=_SAMPLING if version >= (4, 7) else (),
+        required_call=version <= (5, 0) or "haiku" in name,
+    )
+
+
+def _default_effort(version: tuple[int, int]) -> Effort:
+    if version < (5, 0):
+        return "none"
+    return "high" if version < (5, 5) else "medium"
+
+
+def _thinking_off(name: str, version: tuple[int, int]) -> str | None:
+    if version < (5, 0):
+        return None  # it does not think unless it is asked to
+    if version == (5, 5) and "sonnet" in name:
+        return "between_tools"
+    if "haiku" in name or (version < (5, 5) and re.search("opus|sonnet", name)):
+        return "disabled"
+    return None

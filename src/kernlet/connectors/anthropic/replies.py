@@ -13,6 +13,7 @@ from kernlet.connectors.names import wire_key
 from kernlet.contents import Chunk, FunctionCall, Message, Part
 from kernlet.schema.structure import Json
 from kernlet.services import Reply, Toolset
+from kernlet.transport.decoders import Decoder
 from kernlet.transport.failures import CutShort, Failure
 
 
@@ -48,7 +49,7 @@ class _Block:
     pieces: dict[str, list[str]] = field(default_factory=dict)
 
 
-class MessagesDecoder:
+class MessagesDecoder(Decoder[Reply]):
     """One reply. Thinking and the server's own tools are kept as `Native` parts for `origin`."""
 
     def __init__(self, tools: Toolset, origin: str) -> None:

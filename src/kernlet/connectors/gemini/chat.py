@@ -1,6 +1,5 @@
 """Google's Gemini API."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -8,9 +7,17 @@ from msgspec.structs import replace
 
 from kernlet.connectors import turns
 from kernlet.connectors.base import Connection, check_tool_count, raw, tools_once
-from kernlet.connectors.gemini.replies import CALL_SIGNATURE, TEXT_SIGNATURE, GeminiDecoder
+from kernlet.connectors.endings import continued
+from kernlet.connectors.gemini.models import SCHEMA, gemini_profile
+from kernlet.connectors.gemini.replies import (
+    CALL_SIGNATURE,
+    CONTINUATION,
+    TEXT_SIGNATURE,
+    GeminiDecoder,
+)
 from kernlet.connectors.gemini.service import GoogleService
 from kernlet.connectors.names import wire_name
+from kernlet.connectors.profiles import ProfileLike, check_media, chosen_profile
 from kernlet.connectors.translation import (
     THINKING_TOKENS,
     check_cache,
@@ -22,9 +29,9 @@ from kernlet.contents import Emit, FunctionCall, Image, Message, Native
 from kernlet.schema import dialects
 from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, Reply, Tool
-from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
+from kernlet.settings import DEFAULT_SETTINGS, Effort, PromptExecutionSettings
 
-MAX_TOOLS = 512
+MAX_CONTINUATIONS = 32
 
 # Gemini 3 refuses a call with no signature. This is Google's stand-in for one made elsewhere:
 # "skip_thought_signature_validator" in base64.
@@ -38,37 +45,59 @@ _SETTINGS = {
     "seed": "seed",
     "choices": "candidateCount",
 }
-_KEYWORDS = ("format", "prefixItems", "allOf", "minItems", "maxItems", "minimum", "maximum")
 _IMAGE_TYPES = ("png", "webp", "gif", "heic", "heif")
 
 
 class GeminiChat(GoogleService):
-    """A Gemini model. A name with no version, such as `gemini-flash-latest`, counts as new."""
+    """A Gemini model.
 
-    def __init__(self, model: str, **connection: Unpack[Connection]) -> None:
+    Args:
+        profile: What the model accepts, if its name does not say. See `ModelProfile`.
+    """
+
+    def __init__(
+        self, model: str, *, profile: ProfileLike = None, **connection: Unpack[Connection]
+    ) -> None:
         super().__init__(model, **connection)
+        self.profile = chosen_profile(profile, model, gemini_profile)
+        # Gemini 3 brought levels of thinking, signed calls and Google's tools beside functions.
+        self._is_current = self.profile.thinking == "effort"
         self._origin = f"gemini:{self._endpoint.host}"
-        numbered = re.search(r"gemini-(\d+)(?:\.(\d+))?", model)
-        self._version = (int(numbered[1]), int(numbered[2] or 0)) if numbered else (99, 0)
-        self._key = f"{self._origin} {self._version >= (3, 0)}"
+        self._key = f"{self._origin} {self._is_current}"
         self._path = f"/{self._resource}"
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
         method = "streamGenerateContent?alt=sse" if emit else "generateContent"
-        return await self._endpoint.post(
-            f"{self._path}:{method}",
-            self._encode(request),
-            lambda: GeminiDecoder(request.tools, self._origin),
-            emit,
-        )
+        body = self._encode(request)
+
+        async def send(body: Json) -> Reply:
+            return await self._endpoint.post(
+                f"{self._path}:{method}",
+                body,
+                lambda: GeminiDecoder(request.tools, self._origin),
+                emit,
+            )
+
+        # The server pauses in a long reply. The same request with its token gets the rest.
+        reply = await send(body)
+        used: set[str] = set()
+        while token := reply.metadata.pop(CONTINUATION, None):
+            if token in used or len(used) == MAX_CONTINUATIONS:
+                break
+            used.add(token)
+            reply = continued(reply, await send(body | {"continuationToken": token}))
+        return reply
 
     def _encode(self, request: ChatRequest) -> Json:
         body: Json = {}
         messages, settings = request.messages, request.settings
+        check_media(self.profile, messages, self.model_id)
         if request.tools:
-            check_tool_count(request.tools, MAX_TOOLS, self.model_id)
+            check_tool_count(request.tools, self.profile.max_tools, self.model_id)
             body["tools"] = [{"functionDeclarations": tools_once(request.tools, "gemini", _tool)}]
-            if request.tool_choice != "auto":
+            if request.tool_choice == "required" and not self.profile.required_call:
+                self._report("cannot be made to call a function, so it is only offered")
+            elif request.tool_choice != "auto":
                 mode = "ANY" if request.tool_choice == "required" else "NONE"
                 body["toolConfig"] = {"functionCallingConfig": {"mode": mode}}
             if settings.parallel_calls is False:
@@ -87,37 +116,37 @@ class GeminiChat(GoogleService):
         body["contents"] = [
             {"role": "model" if own else "user", "parts": parts} for own, parts in said
         ]
+        if request.tools and self._is_current and (settings.extra or {}).get("tools"):
+            # Google's own tools may stand beside functions only if their calls are sent back too.
+            body.setdefault("toolConfig", {})["includeServerSideToolInvocations"] = True
         return with_extra(body, settings.extra)
 
     def _settings(self, settings: PromptExecutionSettings) -> Json:
         check_cache(settings, True, self._report)
-        effort = settings.reasoning_effort
-        if effort is None or self._version < (2, 5):
-            return translate(settings, _SETTINGS, self._report)
-        config = translate(replace(settings, reasoning_effort=None), _SETTINGS, self._report)
+        effort, refused = settings.reasoning_effort, self.profile.refuses(settings)
+        if effort is None or "reasoning_effort" in refused:
+            return translate(settings, _SETTINGS, self._report, refused)
+        others = replace(settings, reasoning_effort=None)
+        config = translate(others, _SETTINGS, self._report, refused)
         return config | {"thinkingConfig": self._thinking(effort)}
 
-    def _thinking(self, effort: str) -> Json:
-        pro = "-pro" in self.model_id
-        if self._version < (3, 0):
-            effort = nearest_effort(effort, list(THINKING_TOKENS)[pro:], self._report)
+    def _thinking(self, effort: Effort) -> Json:
+        effort = nearest_effort(effort, self.profile.efforts, self._report)
+        if self.profile.thinking == "budget":
             return {"thinkingBudget": THINKING_TOKENS[effort], "includeThoughts": effort != "none"}
-        levels = ["low", "high"] if pro and self._version == (3, 0) else ["low", "medium", "high"]
-        if not pro and self._version < (3, 7):
-            levels.insert(0, "minimal")
-        level = nearest_effort(effort, levels, self._report)
-        return {"thinkingLevel": level.upper(), "includeThoughts": True}
+        return {"thinkingLevel": effort.upper(), "includeThoughts": True}
 
     def _add_format(self, config: Json, request: ChatRequest) -> Sequence[Message]:
         """Returns the messages, which say what the config cannot."""
-        wanted = request.settings.response_format or "json"
-        if request.tools and (self._version < (3, 0) or request.tool_choice == "required"):
+        profile, wanted = self.profile, request.settings.response_format or "json"
+        if request.tools and (not profile.schema_with_tools or request.tool_choice == "required"):
             return turns.asking_for_json(request.messages, wanted)
         config["responseMimeType"] = "application/json"
         if isinstance(wanted, dict):
-            if dialects.is_recursive(wanted):
+            schema = profile.schema.fit(wanted) if profile.schema else None
+            if schema is None:
                 return turns.asking_for_json(request.messages, wanted)
-            config["responseJsonSchema"] = dialects.restrict(wanted, _takes)
+            config["responseJsonSchema"] = schema
         return request.messages
 
     def _parts(self, message: Message) -> list[Any]:
@@ -127,7 +156,7 @@ class GeminiChat(GoogleService):
             return [raw({"functionResponse": result})]
         own = message.role == "assistant"
         parts: list[Json] = []
-        signature = _NO_SIGNATURE if self._version >= (3, 0) else None  # only a first call has one
+        signature = _NO_SIGNATURE if self._is_current else None  # only a first call has one
         for part in turns.joined(
             message.parts if own else turns.sendable_parts(message, self._report)
         ):
@@ -162,9 +191,5 @@ def _tool(tool: Tool) -> Json:
     return {
         "name": wire_name(tool.name),
         "description": tool.description,
-        "parametersJsonSchema": dialects.restrict(dialects.parameters(tool.parameters), _takes),
+        "parametersJsonSchema": SCHEMA.restrict(dialects.parameters(tool.parameters)),
     }
-
-
-def _takes(keyword: str, value: Any) -> bool:
-    return keyword in _KEYWORDS

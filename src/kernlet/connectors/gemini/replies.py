@@ -9,10 +9,13 @@ from kernlet.connectors.endings import finish_reason
 from kernlet.contents import Chunk, FinishReason, Image, Message, Usage
 from kernlet.schema.structure import Json
 from kernlet.services import Reply, Toolset
+from kernlet.transport.decoders import Decoder
 from kernlet.transport.failures import CutShort, Failure
 
 CALL_SIGNATURE = "signs_next_call"
 TEXT_SIGNATURE = "signs_last_part"
+CONTINUATION = "continuation_token"
+"""In a reply's metadata, the token with which the server goes on where it paused."""
 
 
 class _Content(msgspec.Struct, gc=False):
@@ -24,6 +27,7 @@ class _Candidate(msgspec.Struct, gc=False, rename="camel"):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
+    continuation_token: str | None = None
 
 
 class _Body(msgspec.Struct, gc=False, rename="camel"):
@@ -38,7 +42,7 @@ class _Body(msgspec.Struct, gc=False, rename="camel"):
 _decode = msgspec.json.Decoder(_Body).decode
 
 
-class GeminiDecoder:
+class GeminiDecoder(Decoder[Reply]):
     """One reply. Signatures and the server's own tools are kept as `Native` parts for `origin`."""
 
     done = False  # no event is marked as the last, and token counts may follow the finish reason
@@ -94,6 +98,8 @@ class GeminiDecoder:
             count("cachedContent"),
             count("thoughts"),
         )
+        if answers[0].paused:
+            self._metadata[CONTINUATION] = answers[0].token
         return Reply(first, reason, usage, tuple(others), self._metadata)
 
 
@@ -103,6 +109,8 @@ class _Answer:
     def __init__(self, tools: Toolset, origin: str) -> None:
         self.draft = MessageDraft(tools)
         self.reason: FinishReason | None = None
+        self.token: str | None = None
+        self.paused = False
         self._origin = origin
         self._signature: str | None = None
         self._last_call: CallDraft | None = None
@@ -110,9 +118,11 @@ class _Answer:
     def read(self, candidate: _Candidate) -> None:
         for part in (candidate.content and candidate.content.parts) or ():
             self._read_part(part)
+        self.token = candidate.continuation_token or self.token
         said = candidate.finish_reason
         if not said or said == "FINISH_REASON_UNSPECIFIED":
             return
+        self.paused = said == "CONTINUATION" and self.token is not None
         reason = finish_reason(said, candidate.finish_message)
         if self.reason in (None, "stop"):  # a later "stop" must not hide a cut
             self.reason = reason
@@ -148,6 +158,6 @@ class _Answer:
 
     def build(self) -> Message:
         self._sign()
-        if self._last_call and self.reason != "stop":
+        if self._last_call and self.reason != "stop" and not self.paused:
             self._last_call.broken = True
         return self.draft.build()

@@ -7,7 +7,7 @@ from kernlet.connectors.base import HttpService, Vendor
 GEMINI = Vendor(
     "gemini",
     "https://generativelanguage.googleapis.com/v1beta",
-    ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
     "GOOGLE_GEMINI_BASE_URL",
     version="v1beta",
 )

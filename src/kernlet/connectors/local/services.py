@@ -11,7 +11,7 @@ from kernlet.connectors.emulation.guided import Guide
 from kernlet.connectors.local.engine import Engine
 from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
-from kernlet.connectors.openai.chat import ChatCodec
+from kernlet.connectors.openai.chat_requests import ChatCodec
 from kernlet.contents import Emit, Image
 from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.options import check_names, one_of, whole_number

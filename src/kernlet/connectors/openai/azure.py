@@ -20,6 +20,7 @@ REFRESH_SECONDS = 300
 """How long before a token expires a new one is asked for."""
 
 _STILL_USABLE_SECONDS = 10
+_FIRST_WITH_RESPONSES = "2025-03-01"
 _AT_AZURE = r"https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)"
 
 
@@ -73,6 +74,11 @@ class AzureService(HttpService):
             return _resource(base_url) == _resource(home)
         return re.fullmatch(_AT_AZURE, _resource(base_url)) is not None
 
+    def _credentials_from_environment(self) -> tuple[str | None, str | None]:
+        if token := os.environ.get("AZURE_OPENAI_AD_TOKEN"):  # Azure's own client prefers it too
+            return None, token
+        return super()._credentials_from_environment()
+
     def _check_keyless(self, base_url: str) -> None:
         if re.fullmatch(_AT_AZURE, _resource(base_url)):
             raise AuthenticationError(
@@ -100,9 +106,22 @@ class AzureService(HttpService):
             address = address if address.endswith("/v1") else f"{_resource(address)}/openai/v1"
         return f"{address}?{urlencode(parameters)}" if parameters else address
 
+    def _responses_route(self, base_url: str) -> str:
+        """Where Responses is, given what `_route` returned. It is under no deployment."""
+        if self._api_version is None:
+            return base_url
+        address, _, query = base_url.partition("?")
+        parameters = dict(parse_qsl(query))
+        address = f"{_resource(address)}/openai"
+        if self._api_version < _FIRST_WITH_RESPONSES:
+            address += "/v1"
+            del parameters["api-version"]
+        return f"{address}?{urlencode(parameters)}" if parameters else address
+
 
 def _resource(url: str) -> str:
-    return re.sub(r"(?<!/)/(openai(/v1(/.*)?|/deployments/.*)?|v1)$", "", url.partition("?")[0])
+    paths = r"(?<!/)/(openai(/v1(/.*)?|/deployments/.*|/responses)?|v1)$"
+    return re.sub(paths, "", url.partition("?")[0])
 
 
 class _Tokens:

@@ -1,28 +1,43 @@
-"""Chat Completions at Azure OpenAI."""
+"""Chat at Azure OpenAI."""
 
 from typing import Unpack
 
 from msgspec.structs import replace
 
 from kernlet.connectors.openai.azure import AzureConnection, AzureService
-from kernlet.connectors.openai.chat import ChatCodec, ChatCompletions
+from kernlet.connectors.openai.chat import ChatCompletions
 from kernlet.connectors.openai.presets import OPENAI
+from kernlet.connectors.profiles import ModelProfile, ProfileLike, chosen_profile
+from kernlet.transport.endpoint import Endpoint
 
 _BEFORE_SEPTEMBER_2024 = replace(
     OPENAI.dialect,
     settings=OPENAI.dialect.settings | {"max_tokens": "max_tokens"},
-    schema_models=None,
     developer_role=False,
     usage_on_request=False,
 )
 
 
 class AzureOpenAIChat(AzureService, ChatCompletions):
-    """A chat deployment at Azure OpenAI. `AzureConnection` has the options."""
+    """A chat deployment at Azure OpenAI. It chooses between the two APIs as `OpenAIChat` does.
 
-    def __init__(self, model: str, **connection: Unpack[AzureConnection]) -> None:
+    `AzureConnection` has the other options.
+
+    Args:
+        profile: What the model accepts, if `base_model` does not say. See `ModelProfile`.
+    """
+
+    def __init__(
+        self, model: str, *, profile: ProfileLike = None, **connection: Unpack[AzureConnection]
+    ) -> None:
         super().__init__(model, **connection)
-        old = self._api_version is not None and self._api_version < "2024-09"
-        dialect = _BEFORE_SEPTEMBER_2024 if old else OPENAI.dialect
-        origin = f"chat:{self._endpoint.host}"
-        self._codec = ChatCodec(model, origin, self._report, dialect, self._base_model)
+        self._is_old = self._api_version is not None and self._api_version < "2024-09"
+        dialect = _BEFORE_SEPTEMBER_2024 if self._is_old else OPENAI.dialect
+        self._use(chosen_profile(profile, self._base_model, self._known_profile), dialect)
+
+    def _known_profile(self, model: str) -> ModelProfile:
+        profile = OPENAI.dialect.profile_of(model)
+        return replace(profile, schema=None) if self._is_old else profile
+
+    def _responses_endpoint(self) -> Endpoint:
+        return self._endpoint.moved(self._responses_route)

@@ -7,10 +7,12 @@ import msgspec
 from kernlet.connectors.drafts import MessageDraft
 from kernlet.connectors.endings import finish_reason, openai_usage
 from kernlet.connectors.openai.chat_calls import CallEntry, CallReader
+from kernlet.connectors.openai.text_calls import names_called
 from kernlet.connectors.openai.think_tags import ThinkTags
 from kernlet.contents import Chunk, FinishReason, Message
 from kernlet.schema.structure import Json
 from kernlet.services import NO_TOOLS, Reply, Toolset
+from kernlet.transport.decoders import Decoder
 from kernlet.transport.failures import CutShort, Failure
 
 
@@ -50,7 +52,7 @@ _decode = msgspec.json.Decoder(_Body).decode
 _identify = msgspec.json.Decoder(_Identity).decode
 
 
-class ChatDecoder:
+class ChatDecoder(Decoder[Reply]):
     """One reply. What the server wants back is kept in a `Native` part for `origin`."""
 
     def __init__(self, tools: Toolset = NO_TOOLS, origin: str = "") -> None:
@@ -87,6 +89,16 @@ class ChatDecoder:
             answer.read(choice)
         if body.usage or body.x_groq:
             self._usage = body.usage or (body.x_groq or {}).get("usage") or self._usage
+
+    def read_error(self, fields: Json) -> bool:
+        """Groq refuses a reply in which the model miswrote a call. The model can mend that."""
+        if fields.get("code") != "tool_use_failed":
+            return False
+        self._first.read_faulty_call(
+            str(fields.get("failed_generation") or ""), str(fields.get("message") or "")
+        )
+        self.done = True
+        return True
 
     def take_chunks(self) -> list[Chunk]:
         if self.done:
@@ -136,6 +148,16 @@ class _Answer:
             if self.reason in (None, "stop"):  # a later "stop" must not hide a cut
                 self.reason = reason
             self.tags.flush()
+
+    def read_faulty_call(self, written: str, problem: str) -> None:
+        self.begun = True
+        names = names_called(written)
+        if not names and "did not call" in problem:  # it answered in words instead
+            if not self._had_text:
+                self.tags.feed(written)
+            return
+        call = self.draft.call(None, names[0] if names else "unknown")
+        call.pieces, call.problem = [written], problem or "The call was not well formed."
 
     def _news(self, message: _Content) -> _Content:
         """Some servers end a stream with the whole message. Only what no delta had counts."""

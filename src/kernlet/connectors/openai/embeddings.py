@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from kernlet.connectors.embeddings import HttpEmbedding
 from kernlet.connectors.openai.azure import AzureConnection, AzureService
+from kernlet.connectors.openai.ollama import native_route
 from kernlet.connectors.openai.presets import OLLAMA, OPENAI
 from kernlet.schema.structure import Json
 
@@ -59,8 +60,7 @@ class OllamaEmbedding(HttpEmbedding):
     _batch_size = 64  # there is no limit, but the server is silent until a whole batch is done
 
     def _route(self, base_url: str) -> str:
-        address, mark, query = base_url.partition("?")
-        return address.removesuffix("/v1") + mark + query
+        return native_route(base_url)
 
     def _encode(self, texts: list[str]) -> tuple[str, Json]:
         body = {"model": self.model_id, "input": texts, "truncate": False}

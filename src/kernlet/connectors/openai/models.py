@@ -1,72 +1,127 @@
-"""What OpenAI's models take, on either API. They are told apart by name."""
+"""What the models behind OpenAI's APIs accept: its own, and open ones. Names tell them apart."""
 
 import re
-from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from kernlet.connectors.base import Reporter
-from kernlet.connectors.translation import nearest_effort
-from kernlet.schema.dialects import FORMATS, closed
+from kernlet.connectors.profiles import ModelProfile
+from kernlet.schema.dialects import FORMATS, SchemaDialect
 from kernlet.schema.structure import Json
-from kernlet.settings import PromptExecutionSettings
+from kernlet.settings import Effort
 
-MAX_TOOLS = 128
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems")
+STRICT = SchemaDialect(
+    keywords=("format", "pattern", *_BOUNDS),
+    formats=FORMATS,
+    closed=True,
+    all_required=True,
+    max_properties=5000,
+    max_enum_values=1000,
+    max_characters=120_000,
+    max_enum_characters=15_000,
+    max_depth=10,
+)
+"""OpenAI's strict mode, which several other providers have copied."""
+
+ANY_OPENAI_MODEL = ModelProfile(schema=STRICT)
+MAX_CHAT_TOOLS = 128
 
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "logit_bias")
-_LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems")
+_PLAIN = replace(ANY_OPENAI_MODEL, efforts=(), media=("image", "pdf"), context_window=128_000)
+_REASONING = replace(_PLAIN, refused=("stop",), refused_while_reasoning=_SAMPLING)
+_RESPONSES_ONLY = r"-pro|-codex|-deep-research|-healthcare|-cyber"
+# These open models' chat templates end the prompt with `<think>`.
+_OPENS_THINKING = (
+    r"deepseek-r1(?!-0528)|deepseek-v4|qwq|qwen3.*thinking|qwen3\.[5-9]|glm-(4\.7|5)"
+    r"|nemotron-3|olmo-3.*think"
+)
+# These refuse a second or a late system message, or lose it without a word.
+_ONE_SYSTEM_MESSAGE = r"qwen3\.[5-9]|qwen3-vl|gemma|mistral|gpt-oss|smollm3|deepseek-r1"
 
 
-class OpenAIModel(msgspec.Struct, frozen=True):
-    """A model with no `efforts` does not reason. `usual_effort` applies when none is asked for."""
-
-    efforts: tuple[str, ...] = ()
-    usual_effort: str = "none"
-    takes_schema: bool = True
-    long_cache: bool = False
-
-    def refuses(self, settings: PromptExecutionSettings) -> tuple[str, ...]:
-        if not self.efforts:
-            return ("reasoning_effort",)
-        effort = settings.reasoning_effort or self.usual_effort
-        return ("stop",) if effort == "none" and effort in self.efforts else ("stop", *_SAMPLING)
-
-    def effort(self, asked: str, report: Reporter) -> str:
-        return nearest_effort(asked, self.efforts, report)
-
-
-def openai_model(name: str) -> OpenAIModel | None:
+def openai_profile(name: str) -> ModelProfile | None:
     """`None` if the name is not one of OpenAI's. A newer version is taken to be like the last."""
-    name = name.lower().removeprefix("ft:")
+    name = name.lower()
+    if name.startswith("ft:"):
+        base = openai_profile(name.split(":")[1])
+        if base and base.schema:  # a fine-tuned model is held to a schema's shape alone
+            return replace(base, schema=replace(STRICT, keywords=()))
+        return base
     if re.match(r"o\d($|[-:])", name):
-        return OpenAIModel(("low", "medium", "high"), "medium")
-    numbered = re.match(r"gpt-(\d)(?:\.(\d+))?", name)
-    if not numbered:
+        profile = replace(
+            _REASONING,
+            context_window=200_000,
+            media=() if re.match(r"o[13]-mini", name) else _REASONING.media,
+            efforts=("low", "medium", "high"),
+            default_effort="medium",
+        )
+    elif numbered := re.match(r"gpt-(\d)(?:\.(\d+))?", name):
+        version = int(numbered[1]), int(numbered[2] or 0)
+        if version < (5, 0) or name.startswith(("gpt-5-chat", "gpt-5-search")):
+            return _plain_profile(name, version)
+        profile = _reasoning_profile(name, version)
+    else:
         return None
-    version = int(numbered[1]), int(numbered[2] or 0)
-    if version < (5, 0) or name.startswith("gpt-5-chat"):
-        old = version <= (4, 0) and not name.startswith("gpt-4o")
-        return OpenAIModel(takes_schema=not old, long_cache=version == (4, 1))
-    efforts: tuple[str, ...] = ("low", "medium", "high", "xhigh")[: 4 if version > (5, 1) else 3]
+    return replace(profile, api="responses") if re.search(_RESPONSES_ONLY, name) else profile
+
+
+def _plain_profile(name: str, version: tuple[int, int]) -> ModelProfile:
+    if version == (4, 1):
+        return replace(_PLAIN, context_window=1_047_576, long_cache=True)
+    if version <= (4, 0) and not name.startswith("gpt-4o"):
+        return replace(_PLAIN, context_window=None, media=None, schema=None)
+    return _PLAIN
+
+
+def _reasoning_profile(name: str, version: tuple[int, int]) -> ModelProfile:
+    """GPT-5 and later."""
+    efforts = _efforts(name, version)
+    if version >= (5, 6):
+        window = 922_000
+    elif version >= (5, 4) and not re.search("-mini|-nano", name):
+        window = 1_050_000
+    else:
+        window = 272_000
+    return replace(
+        _REASONING,
+        api="auto" if version >= (5, 4) else "chat",
+        context_window=128_000 if "-chat" in name else window,
+        max_output_tokens=128_000,
+        efforts=efforts,
+        default_effort="none" if "none" in efforts and version < (5, 5) else "medium",
+        long_cache=True,
+    )
+
+
+def _efforts(name: str, version: tuple[int, int]) -> tuple[Effort, ...]:
     if "-chat" in name:
-        efforts = ("medium",)
-    elif "-pro" in name:
-        efforts = ("high",) if version == (5, 0) else efforts[1:]
-    elif version == (5, 0) and "-codex" not in name:
-        efforts = ("minimal", *efforts)
-    elif not re.search(r"-codex|-astra|6\.\d+-sol", name):
-        efforts = ("none", *efforts)
-    usual = "none" if "none" in efforts and version < (5, 5) else "medium"
-    return OpenAIModel(efforts, usual, long_cache=True)
+        return ("medium",)
+    efforts: tuple[Effort, ...] = ("low", "medium", "high")
+    if version >= (5, 2):
+        efforts += ("xhigh",)
+    if version >= (5, 6):
+        efforts += ("max",)
+    if "-pro" in name:
+        return ("high",) if version == (5, 0) else efforts[1:]
+    if ("-codex" in name and version < (5, 3)) or re.search(r"-astra|-rosalind|6\.\d+-sol", name):
+        return efforts
+    return ("minimal" if version == (5, 0) else "none", *efforts)
 
 
-def schema_format(schema: Json) -> Json:
-    """The fields of a `json_schema` format: strict, if the schema allows that."""
-    strict = closed(schema, _strict_takes, all_required=True)
-    return {"name": "response", "schema": strict or schema, "strict": strict is not None}
+def open_model_profile(name: str, usual: ModelProfile) -> ModelProfile:
+    """What a name says of an open model's chat template, on top of what its server accepts."""
+    name = name.lower()
+    if re.search(_OPENS_THINKING, name):
+        usual = replace(usual, opens_thinking=True)
+    if re.search(_ONE_SYSTEM_MESSAGE, name):
+        usual = replace(usual, one_system_message=True)
+    if re.search(r"deepseek-(v4|flash|reasoner)", name):
+        usual = replace(usual, resends_reasoning=True)
+    return usual
 
 
-def _strict_takes(keyword: str, value: Any) -> bool:
-    if keyword == "pattern":
-        return not re.search(r"\(\?<?[=!]", value)  # no lookaround
-    return keyword in _LIMITS or (keyword == "format" and value in FORMATS)
+def schema_format(schema: Json, dialect: SchemaDialect) -> Json:
+    """The fields of a `json_schema` format: strict, if the model and the schema allow that."""
+    fitted = dialect.fit(schema)
+    fields = {"name": "response", "schema": fitted or schema}
+    return fields | {"strict": fitted is not None} if dialect.closed else fields

@@ -1,13 +1,21 @@
-"""The servers that speak Chat Completions: where each one is, and how it differs."""
+"""The servers that speak Chat Completions: where each one is, and how it and its models differ."""
 
 import re
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from kernlet.connectors.base import Vendor
-from kernlet.connectors.openai.models import MAX_TOOLS
+from kernlet.connectors.openai.models import (
+    ANY_OPENAI_MODEL,
+    MAX_CHAT_TOOLS,
+    STRICT,
+    open_model_profile,
+    openai_profile,
+)
+from kernlet.connectors.profiles import ModelProfile
 from kernlet.connectors.translation import IDLE
 
 
@@ -20,14 +28,14 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
     """How a server departs from a lenient reading of the format.
 
     Attributes:
+        usual_model: What it accepts for a model of which nothing more is known.
+        models: Patterns of names, each with what differs in those models' profile.
         settings: The wire name of each setting that it takes.
         checks_schemas: It holds schemas to OpenAI's rules, and JSON mode needs the word "JSON".
-        schema_models: A pattern for the models that can be held to a schema, or `None` if none.
-        format_with_tools: A response format leaves the model free to call functions.
         tool_choices: Those that it obeys, of `none`, `required` and `named`.
-        when_forced: Sent with a required call, which its models refuse while they think.
+        thinking_off: What stops its models' thinking, during which they refuse a required call.
+        max_tools: The most functions in a request, unless the model's profile has a limit.
         call_id: A pattern that the ids of calls must match.
-        reasoning_field: Must stand in every message that has calls.
         strict_order: System messages come first, no message is empty, no id is used twice, and
             the model speaks between a result and the user.
         greedy_top_p: It takes a `top_p` beside a temperature of 0.
@@ -35,23 +43,31 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
         caches: It caches prompts by itself.
     """
 
+    usual_model: ModelProfile = ModelProfile()
+    models: dict[str, dict[str, Any]] = {}
     settings: dict[str, str] = msgspec.field(default_factory=_settings)
     checks_schemas: bool = False
-    schema_models: str | None = ""
-    format_with_tools: bool = True
-    max_tools: int | None = None
     tool_choices: tuple[str, ...] = ("none", "required", "named")
-    when_forced: dict[str, Any] = {}
+    thinking_off: dict[str, Any] = {}
+    max_tools: int | None = None
     call_id: str | None = None
-    reasoning_field: str | None = None
     developer_role: bool = False
     strict_order: bool = False
     greedy_top_p: bool = True
     usage_on_request: bool = True
     caches: bool = False
 
-    def takes_schema(self, model: str) -> bool:
-        return self.schema_models is not None and re.search(self.schema_models, model) is not None
+    def profile_of(self, model: str) -> ModelProfile:
+        """What this server accepts for the model of that name."""
+        if own := openai_profile(model):
+            if self is ANY_SERVER or self.usual_model is ANY_OPENAI_MODEL:
+                return own
+            return replace(own, api="chat")  # this provider is not known to have Responses
+        profile = open_model_profile(model, self.usual_model)
+        for pattern, changes in self.models.items():
+            if re.search(pattern, model):
+                profile = replace(profile, **changes)
+        return profile
 
 
 class Preset(msgspec.Struct, frozen=True):
@@ -59,9 +75,9 @@ class Preset(msgspec.Struct, frozen=True):
     dialect: Dialect
 
 
-def _hosted(name: str, base_url: str, dialect: Dialect) -> Preset:
-    variable = name.upper()
-    return Preset(Vendor(name, base_url, (f"{variable}_API_KEY",), f"{variable}_BASE_URL"), dialect)
+def _hosted(name: str, base_url: str, dialect: Dialect, **more: Any) -> Preset:
+    key, address = f"{name.upper()}_API_KEY", f"{name.upper()}_BASE_URL"
+    return Preset(Vendor(name, base_url, (key,), address, **more), dialect)
 
 
 def _own(name: str, port: int, key: str, address: str, dialect: Dialect) -> Preset:
@@ -76,47 +92,63 @@ OPENAI = _hosted(
     "openai",
     "https://api.openai.com/v1",
     Dialect(
+        usual_model=ANY_OPENAI_MODEL,
         settings=_settings("top_k", max_tokens="max_completion_tokens"),
         checks_schemas=True,
-        max_tools=MAX_TOOLS,
+        max_tools=MAX_CHAT_TOOLS,
         call_id=".{1,40}",
         developer_role=True,
         caches=True,
     ),
+    header_variables=(
+        ("OpenAI-Organization", "OPENAI_ORG_ID"),
+        ("OpenAI-Project", "OPENAI_PROJECT_ID"),
+    ),
+    headers_variable="OPENAI_CUSTOM_HEADERS",
 )
 
 # A server that one runs oneself decodes under one grammar, so a format would shut out the calls.
+# It uses the model's own chat template, and every template takes one system message.
+_SELF_HOSTED = Dialect(
+    usual_model=ModelProfile(schema_with_tools=False, one_system_message=True), caches=True
+)
+LLAMACPP = _own(
+    "llamacpp",
+    8080,
+    "LLAMA_API_KEY",
+    "LLAMACPP_BASE_URL",
+    replace(_SELF_HOSTED, tool_choices=("none", "required")),
+)
 OLLAMA = _own(
     "ollama",
     11434,
     "OLLAMA_API_KEY",
     "OLLAMA_HOST",
-    Dialect(
+    replace(
+        _SELF_HOSTED,
+        usual_model=replace(_SELF_HOSTED.usual_model, required_call=False),
         settings=_settings("top_k choices logit_bias user"),
-        format_with_tools=False,
         tool_choices=(),
-        caches=True,
     ),
 )
-_UNNAMED_CHOICE = Dialect(format_with_tools=False, tool_choices=("none", "required"), caches=True)
 
 _OTHERS = (
-    _own(
-        "vllm", 8000, "VLLM_API_KEY", "VLLM_BASE_URL", Dialect(format_with_tools=False, caches=True)
-    ),
-    _own("llamacpp", 8080, "LLAMA_API_KEY", "LLAMACPP_BASE_URL", _UNNAMED_CHOICE),
-    _own("lmstudio", 1234, "LMSTUDIO_API_KEY", "LMSTUDIO_BASE_URL", _UNNAMED_CHOICE),
+    _own("vllm", 8000, "VLLM_API_KEY", "VLLM_BASE_URL", _SELF_HOSTED),
+    _own("lmstudio", 1234, "LMSTUDIO_API_KEY", "LMSTUDIO_BASE_URL", LLAMACPP.dialect),
     _hosted(
         "deepseek",
         "https://api.deepseek.com",
         Dialect(
+            usual_model=ModelProfile(
+                efforts=("none", "low", "high", "max"),
+                resends_reasoning=True,
+                max_tools=128,
+                schema=None,
+                schema_with_tools=False,
+            ),
             settings=_settings("top_k seed choices logit_bias"),
             checks_schemas=True,
-            schema_models=None,
-            format_with_tools=False,
-            max_tools=128,
-            when_forced={"thinking": {"type": "disabled"}},
-            reasoning_field="reasoning_content",
+            thinking_off={"thinking": {"type": "disabled"}},
             caches=True,
         ),
     ),
@@ -124,24 +156,36 @@ _OTHERS = (
         "groq",
         "https://api.groq.com/openai/v1",
         Dialect(
+            usual_model=ModelProfile(max_tools=128, schema=None, schema_with_tools=False),
+            models={
+                r"gpt-oss|llama-4|kimi-k2|qwen3\.8": {"schema": STRICT},
+                r"gpt-oss": {"efforts": ("low", "medium", "high")},
+                r"qwen3": {"efforts": ("none",)},  # it thinks, at no set level, unless it is told
+                r"qwen3\.8": {"efforts": ("none", "low", "medium", "high")},
+                r"llama|kimi-k2": {"efforts": ()},
+            },
             settings=_settings(
                 "top_k presence_penalty frequency_penalty choices logit_bias",
                 max_tokens="max_completion_tokens",
             ),
             checks_schemas=True,
-            schema_models="gpt-oss|llama-4|kimi-k2",
-            format_with_tools=False,
-            max_tools=128,
             caches=True,
         ),
+        root="openai/v1",
     ),
     _hosted(
         "mistral",
         "https://api.mistral.ai/v1",
         Dialect(
-            settings=_settings("logit_bias user", seed="random_seed"),
+            usual_model=ModelProfile(schema=STRICT, schema_with_tools=False),
+            models={
+                r"mistral-(small|medium)|magistral": {"efforts": ("none", "high")},
+                r"mistral-large": {"efforts": ("low", "medium", "high")},
+                r"glm-": {"efforts": ("low", "high", "max")},
+                r"^mistral-\w+-2[45]\d\d|ministral|codestral|devstral|pixtral": {"efforts": ()},
+            },
+            settings=_settings("top_k logit_bias user", seed="random_seed"),
             checks_schemas=True,
-            format_with_tools=False,
             call_id="[A-Za-z0-9]{9}",
             strict_order=True,
             greedy_top_p=False,
@@ -151,23 +195,27 @@ _OTHERS = (
     _hosted(
         "openrouter",
         "https://openrouter.ai/api/v1",
-        Dialect(settings=_settings("choices"), checks_schemas=True),
+        Dialect(
+            usual_model=ModelProfile(schema=STRICT),
+            settings=_settings("choices"),
+            checks_schemas=True,
+        ),
     ),
     _hosted(
         "dashscope",
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         Dialect(
-            settings=_settings("logit_bias reasoning_effort"),
+            usual_model=ModelProfile(efforts=("none",), schema=None, schema_with_tools=False),
+            models={r"qwen3\.8-max": {"efforts": None, "schema": STRICT}},
+            settings=_settings("logit_bias"),
             checks_schemas=True,
-            schema_models=None,
-            format_with_tools=False,
-            when_forced={"enable_thinking": False},
+            thinking_off={"enable_thinking": False},
             caches=True,
         ),
     ),
 )
 
-PRESETS = {preset.vendor.name: preset for preset in (OPENAI, OLLAMA, *_OTHERS)}
+PRESETS = {preset.vendor.name: preset for preset in (OPENAI, OLLAMA, LLAMACPP, *_OTHERS)}
 
 
 def dialect_at(host: str) -> Dialect:

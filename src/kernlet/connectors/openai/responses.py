@@ -3,22 +3,35 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from msgspec.structs import replace
+
 from kernlet.connectors import turns
-from kernlet.connectors.base import Connection, HttpService, each_once, raw, tools_once
+from kernlet.connectors.base import (
+    Connection,
+    HttpService,
+    Reporter,
+    check_tool_count,
+    each_once,
+    raw,
+    tools_once,
+)
 from kernlet.connectors.names import wire_id, wire_name
-from kernlet.connectors.openai.models import openai_model, schema_format
+from kernlet.connectors.openai.models import schema_format
 from kernlet.connectors.openai.presets import OPENAI
 from kernlet.connectors.openai.responses_replies import ResponsesDecoder
-from kernlet.connectors.translation import check_cache, translate, with_extra
+from kernlet.connectors.profiles import ModelProfile, ProfileLike, check_media, chosen_profile
+from kernlet.connectors.translation import check_cache, nearest_effort, translate, with_extra
 from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
+from kernlet.errors import ServiceError
 from kernlet.schema import dialects
 from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, Reply, Tool
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
-from kernlet.transport.endpoint import encode
+from kernlet.transport.endpoint import Endpoint, encode
 
 _CALL_ID = ".{1,64}"
 _LEAST_TOKENS = 16
+_SLOW_EFFORTS = ("high", "xhigh", "max")
 _SETTINGS = {
     "max_tokens": "max_output_tokens",
     "temperature": "temperature",
@@ -29,33 +42,73 @@ _SETTINGS = {
 
 
 class OpenAIResponses(HttpService):
-    """A chat model behind the Responses API. Its reasoning carries over from call to call."""
+    """A chat model that is always asked through the Responses API.
+
+    Args:
+        profile: What the model accepts, if its name does not say. See `ModelProfile`.
+    """
 
     vendor = OPENAI.vendor
 
-    def __init__(self, model: str, **connection: Unpack[Connection]) -> None:
+    def __init__(
+        self, model: str, *, profile: ProfileLike = None, **connection: Unpack[Connection]
+    ) -> None:
         super().__init__(model, **connection)
-        self._origin = f"responses:{self._endpoint.host}"
-        self._traits = openai_model(model)
-        self._may_reason = self._traits is None or bool(self._traits.efforts)
-        self._key = f"{self._origin} {self._may_reason}"
+        self.profile = replace(
+            chosen_profile(profile, model, OPENAI.dialect.profile_of), api="responses"
+        )
+        self._client = ResponsesClient(model, self._endpoint, self.profile, self._report)
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
-        body = self._encode(request, stream=emit is not None)
+        return await self._client.complete(request, emit)
+
+
+class ResponsesClient:
+    """Asks one model through the Responses API. Its reasoning carries over from call to call."""
+
+    def __init__(
+        self, model: str, endpoint: Endpoint, profile: ModelProfile, report: Reporter
+    ) -> None:
+        self._model, self._endpoint, self._profile, self._report = model, endpoint, profile, report
+        self._origin = f"responses:{endpoint.host}"
+        self._may_reason = profile.efforts != ()
+        self._key = f"{self._origin} {self._may_reason}"
+        # Summaries of reasoning, and streams on some models, are for verified organisations only.
+        self._verified = True
+
+    async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        if self._verified:
+            try:
+                return await self._send(request, emit)
+            except ServiceError as error:
+                if error.status != 400 or "must be verified" not in (error.provider_message or ""):
+                    raise
+            self._verified = False
+        return await self._send(request, emit)
+
+    async def _send(self, request: ChatRequest, emit: Emit | None) -> Reply:
+        effort = request.settings.reasoning_effort or self._profile.default_effort
+        # Only a stream shows that a request is alive while the model thinks for many minutes.
+        slow = self._verified and self._may_reason and effort in _SLOW_EFFORTS
+        body = self._encode(request, stream=slow or emit is not None)
         return await self._endpoint.post(
             "/responses", body, lambda: ResponsesDecoder(request.tools, self._origin), emit
         )
 
     def _encode(self, request: ChatRequest, stream: bool) -> Json:
-        body: Json = {"model": self.model_id, "store": False}
+        body: Json = {"model": self._model, "store": False}
         messages, settings = request.messages, request.settings
+        check_media(self._profile, messages, self._model)
         if stream:
             body["stream"] = True
-        if self._traits and self._traits.efforts:
+        if self._profile.efforts:
             body["include"] = ["reasoning.encrypted_content"]
         if request.tools:
+            check_tool_count(request.tools, self._profile.max_tools, self._model)
             body["tools"] = tools_once(request.tools, "responses", _tool)
-            if request.tool_choice != "auto":
+            if request.tool_choice == "required" and not self._profile.required_call:
+                self._report("cannot be made to call a function, so it is only offered")
+            elif request.tool_choice != "auto":
                 body["tool_choice"] = _tool_choice(request)
             if settings.parallel_calls is not None:
                 body["parallel_tool_calls"] = settings.parallel_calls
@@ -68,19 +121,17 @@ class OpenAIResponses(HttpService):
         return with_extra(body, settings.extra)
 
     def _settings(self, settings: PromptExecutionSettings) -> Json:
-        traits = self._traits
-        body = translate(
-            settings, _SETTINGS, self._report, traits.refuses(settings) if traits else ()
-        )
+        profile = self._profile
+        body = translate(settings, _SETTINGS, self._report, profile.refuses(settings))
         if body.get("max_output_tokens", _LEAST_TOKENS) < _LEAST_TOKENS:
             self._report(f"takes no max_tokens below {_LEAST_TOKENS}, so that is used")
             body["max_output_tokens"] = _LEAST_TOKENS
         if effort := body.get("reasoning"):
-            effort = traits.effort(effort, self._report) if traits else effort
-            body["reasoning"] = {"effort": effort} | (
-                {} if effort == "none" else {"summary": "auto"}
-            )
-        if settings.cache == "long" and traits and traits.long_cache:
+            effort = nearest_effort(effort, profile.efforts, self._report)
+            body["reasoning"] = {"effort": effort}
+            if effort != "none" and self._verified:
+                body["reasoning"]["summary"] = "auto"
+        if settings.cache == "long" and profile.long_cache:
             body["prompt_cache_retention"] = "24h"
         else:
             check_cache(settings, True, self._report)
@@ -89,12 +140,15 @@ class OpenAIResponses(HttpService):
     def _add_format(self, body: Json, request: ChatRequest) -> Sequence[Message]:
         """Returns the messages, which say what the body cannot."""
         wanted = request.settings.response_format or "json"
+        dialect = self._profile.schema
+        if request.tools and not self._profile.schema_with_tools:
+            return turns.asking_for_json(request.messages, wanted)
         if not isinstance(wanted, dict):
             body["text"] = {"format": {"type": "json_object"}}
             return turns.mentioning_json(request.messages)
-        if wanted.get("type") != "object" or (self._traits and not self._traits.takes_schema):
+        if wanted.get("type") != "object" or dialect is None:
             return turns.asking_for_json(request.messages, wanted)
-        body["text"] = {"format": {"type": "json_schema", **schema_format(wanted)}}
+        body["text"] = {"format": {"type": "json_schema", **schema_format(wanted, dialect)}}
         return request.messages
 
     def _items(self, message: Message) -> list[Any]:

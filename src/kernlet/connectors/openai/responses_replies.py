@@ -10,6 +10,7 @@ from kernlet.connectors.endings import openai_usage
 from kernlet.contents import Chunk, FinishReason
 from kernlet.schema.structure import Json
 from kernlet.services import Reply, Toolset
+from kernlet.transport.decoders import Decoder
 from kernlet.transport.failures import CutShort, Failure
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -53,7 +54,7 @@ class _Item:
     summary_index: int = 0
 
 
-class ResponsesDecoder:
+class ResponsesDecoder(Decoder[Reply]):
     """One reply. What the server wants back is kept in `Native` parts for `origin`."""
 
     def __init__(self, tools: Toolset, origin: str) -> None:
