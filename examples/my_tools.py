@@ -1,10 +1,11 @@
 """A plugin is ordinary Python. Try it with: kernlet chat --plugin examples/my_tools.py"""
 
-from kernlet import FunctionError
+from kernlet import FunctionError, kernel_function
 
 WEATHER = {"Oslo": "light snow", "Lima": "sea fog", "Tokyo": "clear sky"}
 
 
+@kernel_function(read_only=True)
 def get_weather(city: str) -> str:
     """Get the weather in a city."""
     if city.title() not in WEATHER:
@@ -12,6 +13,7 @@ def get_weather(city: str) -> str:
     return WEATHER[city.title()]
 
 
+@kernel_function(read_only=True)
 def add(a: int, b: int) -> int:
     """Add two numbers."""
     return a + b

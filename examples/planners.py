@@ -1,6 +1,6 @@
 """One goal, met by each planner. Usage: planners.py MODEL
 
-The embedded default is too weak to plan: name a real model, such as openai:gpt-4o.
+The embedded default is too weak to plan: name a real model, such as openai:gpt-5.6-sol.
 """
 
 import asyncio

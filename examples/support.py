@@ -16,10 +16,12 @@ class Answer(TypedDict):
     resolved: bool
 
 
+@kernel_function(read_only=True)
 def price(order: str) -> int:
     return PRICES[order]
 
 
+@kernel_function(read_only=True)
 def policy() -> str:
     return "Damaged goods are refunded in full."
 

@@ -22,7 +22,7 @@ class Pattern(Param):
 
 
 class Words:
-    @kernel_function
+    @kernel_function(read_only=True)
     def join(self, input: str, times: int = 1, separator: str = ",") -> str:
         """Repeat a string.
 
@@ -33,11 +33,11 @@ class Words:
         """
         return separator.join([input] * times)
 
-    @kernel_function
+    @kernel_function(read_only=True)
     def join_with(self, input: str, param: Param) -> str:
         return self.join(input, param.times, param.separator)
 
-    @kernel_function
+    @kernel_function(read_only=True)
     def join_like(self, input: str, pattern: Pattern) -> str:
         return self.join(input, pattern.times, pattern.separator)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.effects import Effects
@@ -19,7 +19,7 @@ from kernlet.contents import (
     FunctionResult,
     KernelArguments,
 )
-from kernlet.errors import ArgumentError, HistoryError
+from kernlet.errors import ArgumentError, ConfigurationError, HistoryError
 from kernlet.filters import Invocation, ModelCall
 from kernlet.filters.chain import FilterChain
 from kernlet.filters.contexts import Filter
@@ -55,8 +55,10 @@ class Kernel:
     """One kernel serves any number of runs at once, on any number of event loops.
 
     Args:
-        services: A service or a model string such as `"openai:gpt-4o"`, a list of them, or a
+        services: A service or a model string such as `"openai:gpt-5.6-sol"`, a list of them, or a
             dict of them by id. The first of each kind is the default.
+        approval: With `"writes"`, each function that runs on a model's request needs approval,
+            unless it is `read_only`. `None` leaves it to each function's own `approval`.
         approver: Decides on calls that need approval where the run cannot pause.
         token_estimator: Counts a text's tokens, wherever they have to be estimated.
     """
@@ -67,13 +69,17 @@ class Kernel:
         *,
         plugins: Iterable[Any] = (),
         filters: Iterable[Filter] = (),
+        approval: Literal["writes"] | None = None,
         approver: Approver | None = None,
         token_estimator: TokenEstimator = estimate_tokens,
     ) -> None:
+        if approval not in (None, "writes"):
+            raise ConfigurationError(f"A kernel's approval is 'writes' or None, not {approval!r}.")
         self.services = ServiceRegistry()
         self.plugins = KernelPluginCollection()
         self.filters = FilterChain()
         self.effects = Effects()
+        self.approval = approval
         self.approver = approver
         self.token_estimator = token_estimator
         if isinstance(services, Mapping):

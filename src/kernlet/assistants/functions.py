@@ -42,6 +42,8 @@ async def render(
 class Delegate(KernelFunction):
     """Takes a `message`, and the variables of the assistant's instructions."""
 
+    composite = True
+
     def __init__(
         self, prompt: PromptFunction, ask: Ask, **options: Unpack[FunctionOptions]
     ) -> None:

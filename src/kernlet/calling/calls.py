@@ -32,6 +32,8 @@ class CallRunner:
         may_pause: Whether a call that needs approval raises `Paused`, or goes to the approver.
         on_begin: Told just before a call's function begins.
         key: The idempotency key, if it is not the call's id.
+        from_client: Whether the calls are those of a client that asks its own user, so that the
+            kernel's `approval="writes"` does not cover them.
     """
 
     functions: Mapping[str, KernelFunction]
@@ -39,6 +41,7 @@ class CallRunner:
     may_pause: bool = False
     on_begin: Callable[[FunctionCall], None] | None = None
     key: str | None = None
+    from_client: bool = False
 
     @classmethod
     def for_call(cls, call: FunctionCall, registered: Mapping[str, KernelFunction]) -> "CallRunner":
@@ -94,6 +97,7 @@ class CallRunner:
             nested=True,
             decision=decision,
             key=self.key,
+            guard_writes=step.kernel.approval == "writes" and not self.from_client,
             may_pause=self.may_pause,
             on_start=self.on_begin and functools.partial(self.on_begin, asked),
         )

@@ -2,20 +2,42 @@
 
 import sys
 import threading
+from collections.abc import Iterable
 
 import click
 
-from kernlet import Decision, FunctionCall
-from kernlet.cli.terminal import describe, printable
+from kernlet import Decision, FunctionCall, Kernel
+from kernlet.cli.terminal import describe, note, printable
 
 _asking = threading.Lock()  # parallel calls ask one at a time
 
 
 NO_ANSWER = Decision.refuse("Nobody was there to approve it.")
 
+UNASKED = (
+    "The default model may run only read-only functions unasked. Mark one that changes nothing "
+    "with @kernel_function(read_only=True), or name a model: --model openai:gpt-5.6-sol"
+)
+
 
 def ask_approval(call: FunctionCall, context: object = None) -> Decision:
     return confirm(f"Run {describe(call)}? [y/N, or a reason to refuse] ")
+
+
+def ask_for_default_model(call: FunctionCall, context: object = None) -> Decision:
+    """The user did not ask for this guard, so a refusal for want of an answer explains it."""
+    decision = ask_approval(call)
+    if decision is NO_ANSWER:
+        note(f"{call.name} did not run. {UNASKED}", "yellow", limit=2000)
+    return decision
+
+
+def decide(kernel: Kernel, calls: Iterable[FunctionCall]) -> dict[str, Decision]:
+    """Ask about each call that a run has paused for."""
+    ask = ask_approval
+    if kernel.approver is ask_for_default_model:
+        ask = ask_for_default_model
+    return {call.id: ask(call, None) for call in calls}
 
 
 def confirm(question: str) -> Decision:

@@ -6,7 +6,7 @@ import click
 from click.core import ParameterSource
 
 from kernlet import ConfigurationError, Kernel
-from kernlet.cli.approvals import ask_approval
+from kernlet.cli.approvals import ask_approval, ask_for_default_model
 from kernlet.cli.apps import TARGET, load_kernel
 from kernlet.cli.sources import BUILT_IN, load_plugin
 from kernlet.cli.terminal import note
@@ -23,7 +23,7 @@ model_option = click.option(
     "-m",
     envvar="KERNLET_MODEL",
     metavar="PROVIDER:MODEL",
-    help="Such as openai:gpt-4o. Defaults to that of --kernel, then to $KERNLET_MODEL, "
+    help="Such as openai:gpt-5.6-sol. Defaults to that of --kernel, then to $KERNLET_MODEL, "
     "then to a small embedded model.",
 )
 plugin_option = click.option(
@@ -56,6 +56,7 @@ def keeps_own_model(kernel: Kernel) -> bool:
 
 
 def add_model(kernel: Kernel, model: str | None) -> Kernel:
+    """Add the named model, or else the embedded default, whose writes then need approval."""
     if keeps_own_model(kernel):
         return kernel
     try:
@@ -67,5 +68,8 @@ def add_model(kernel: Kernel, model: str | None) -> Kernel:
             f"No --model was given, so the embedded one is used. {error}"
         ) from None
     if not model:
-        note("Using a tiny demonstration model. For a better one: --model openai:gpt-4o")
+        note("Using a tiny demonstration model. For a better one: --model openai:gpt-5.6-sol")
+        kernel.approval = "writes"
+        if kernel.approver is ask_approval:
+            kernel.approver = ask_for_default_model
     return kernel

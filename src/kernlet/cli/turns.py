@@ -6,7 +6,7 @@ import click
 from msgspec.structs import replace
 
 from kernlet import CallResult, ChatHistory, FunctionResult, Kernel, Stream
-from kernlet.cli.approvals import NO_ANSWER, ask_approval
+from kernlet.cli.approvals import NO_ANSWER, decide
 from kernlet.cli.terminal import show
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> Fu
     result = show(kernel.chat_stream(history, _AUTO), answer=answer)
     while result.finish_reason == "approval":
         try:
-            decisions = {call.id: ask_approval(call) for call in result.calls}
+            decisions = decide(kernel, result.calls)
         except KeyboardInterrupt:
             for call in result.calls:
                 history.add(CallResult(call, "The user stopped this call.").to_message())
@@ -38,7 +38,7 @@ def on_thread(assistant: "Assistant", thread: str, stream: Stream[Any]) -> None:
     """One turn of a stored thread. A call whose question gets no answer goes on waiting."""
     result = show(stream)
     while result.finish_reason == "approval":
-        decisions = {call.id: ask_approval(call) for call in result.calls}
+        decisions = decide(assistant.kernel, result.calls)
         if NO_ANSWER in decisions.values():
             raise click.ClickException(f"The thread '{thread}' is still waiting for approval.")
         result = show(assistant.resume_stream(thread, decisions))

@@ -64,8 +64,10 @@ class Invocation(_Step):
     result: FunctionResult[Any] | None = None
     key: str | None = None
     started: bool = False
-    # The kernel's own: whether a need for approval pauses the run, what is told just before the
-    # function begins, and the values that decisions have covered, which copies of it share.
+    # The kernel's own: whether `approval="writes"` covers it, whether a need for approval pauses
+    # the run, what is told just before the function begins, and the values that decisions have
+    # covered, which copies of it share.
+    guard_writes: bool = False
     may_pause: bool = False
     on_start: Callable[[], None] | None = None
     approved: list[dict[str, Any]] = []

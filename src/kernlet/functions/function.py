@@ -27,7 +27,7 @@ from kernlet.filters import Invocation
 from kernlet.filters.chain import no_outcome
 from kernlet.filters.taps import Tap
 from kernlet.functions.approval import Decision, Gate, Paused, Rule
-from kernlet.functions.runs import Run
+from kernlet.functions.runs import Run, guard_steps
 from kernlet.functions.signature import Parameter, Signature
 from kernlet.runtime.threads import in_thread
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings, SettingsLike
@@ -43,12 +43,15 @@ class FunctionOptions(TypedDict, total=False):
         timeout: Seconds that it may take.
         max_result_size: The most characters of its result that a model is sent.
         idempotent: Whether running a call twice is harmless, so that it may be after a crash.
+        read_only: Whether it changes nothing, so that it may be interrupted and repeated. That
+            implies `idempotent`, and `Kernel(approval="writes")` does not ask about it.
     """
 
     approval: Rule
     timeout: float | None
     max_result_size: int
     idempotent: bool
+    read_only: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +83,12 @@ class KernelFunction:  # not an ABC, which would make each `isinstance` several 
         self.description, self.signature = description, signature
         self.timeout = options.get("timeout")
         self.max_result_size = options.get("max_result_size", MAX_RESULT_SIZE)
-        self.idempotent = options.get("idempotent", False)
+        self.read_only = options.get("read_only", False)
+        if not isinstance(self.read_only, bool):  # "no" is true, and would spare it an approval
+            raise ConfigurationError(
+                f"read_only of {name} is True or False, not {self.read_only!r}."
+            )
+        self.idempotent = self.read_only or options.get("idempotent", False)
         rule = options.get("approval", False)
         self._gate = Gate(rule, signature, name) if rule else None
 
@@ -182,6 +190,7 @@ class KernelFunction:  # not an ABC, which would make each `isinstance` several 
         with Run(step.context, step.settings.budget) as run:
             step.context = run.context
             step.nested = step.nested or run.parent is not None
+            step.guard_writes = step.guard_writes or run.guard_writes
             await run.in_time(step.kernel.filters.run(step, _execute))
             result = step.result
             if result is None:
@@ -201,12 +210,16 @@ async def _execute(step: Invocation) -> None:
     """The innermost step, which a filter may take more than once."""
     function, values = step.function, _bind(step)
     # This is inside the filters, so that the rule sees the very values that the function would.
-    if function._gate and values not in step.approved and await function._gate.applies(values):
+    may_need_approval = function._gate or step.guard_writes
+    if may_need_approval and values not in step.approved and await _needs_approval(step, values):
         if step.decision is None or step.approved:
             step.decision = await _decide(step, values)
             _apply_edits(step)
             values = _bind(step)
         step.approved.append(values.copy())
+    if step.guard_writes:
+        # An approval covers the steps inside, as does the word that the function is read-only.
+        guard_steps(not (function.read_only or step.approved))
     step.started = True
     if step.on_start:
         step.on_start()
@@ -222,6 +235,14 @@ async def _execute(step: Invocation) -> None:
         raise FunctionTimeout(
             f"{function.qualified_name} did not finish in {function.timeout:g} s; outcome unknown."
         ) from None
+
+
+async def _needs_approval(step: Invocation, values: dict[str, Any]) -> bool:
+    function = step.function
+    # A composite function changes nothing by itself, so its steps are asked about in its place.
+    if step.guard_writes and not (function.read_only or function.composite):
+        return True
+    return function._gate is not None and await function._gate.applies(values)
 
 
 def _apply_edits(step: Invocation) -> None:

@@ -26,6 +26,9 @@ class Run(msgspec.Struct, eq=False):
     """Use it with `with`. A run that begins inside another counts toward that one too.
 
     A run with a `history` is a conversation. Any other is a function or a pipeline.
+
+    `guard_writes` says that its steps run on a model's request, under `approval="writes"`. It is
+    the run's and not the kernel's, since a delegated assistant has a kernel of its own.
     """
 
     context: Any = None
@@ -36,6 +39,7 @@ class Run(msgspec.Struct, eq=False):
     usage: Usage = NO_USAGE
     rounds: int = 0
     calls: int = 0
+    guard_writes: bool = False
     _broken_off: ChatHistory | None = None
     _token: Any = None  # set while the run is going on
 
@@ -46,6 +50,7 @@ class Run(msgspec.Struct, eq=False):
         if parent := current_run():
             self.parent = parent
             self.depth += parent.depth
+            self.guard_writes = parent.guard_writes
             if self.context is None:
                 self.context = parent.context
             if self.depth > MAX_DEPTH:
@@ -152,6 +157,12 @@ def count_call() -> None:
     """Count a call toward the current run's budget, for code that makes calls as a model would."""
     if run := current_run():
         run.count(rounds=0, calls=1)
+
+
+def guard_steps(guarded: bool) -> None:
+    """Say whether the current function's steps need approval unless they are read-only."""
+    if run := current_run():
+        run.guard_writes = guarded
 
 
 def usage_so_far() -> Usage:

@@ -43,7 +43,7 @@ def memory_plugin(
             )
         return given
 
-    @kernel_function(idempotent=True)
+    @kernel_function(read_only=True)
     async def recall(query: str, call: FunctionContext) -> list[dict[str, Any]]:
         """Search the saved notes and documents.
 

@@ -23,6 +23,7 @@ from kernlet import (
 from kernlet.contents import to_text
 from kernlet.filters import Invocation
 from kernlet.functions import Parameter, Signature, count_call, usage_so_far
+from kernlet.functions.runs import guard_steps
 from kernlet.planners.checker import GIVE_UP, Checker
 from kernlet.planners.common import measured
 from kernlet.planners.diagrams import Flowchart
@@ -150,6 +151,8 @@ class _PlanFunction(KernelFunction):
         done = [] if self._done is None else self._done
         variables = KernelArguments(step.arguments)
         variables.assign(values)
+        if kernel.approval == "writes":  # a model wrote the plan, whoever runs it
+            guard_steps(True)
 
         async def run(
             call: handlebars.Call, positional: list[Any], named: dict[str, Any], _: Any

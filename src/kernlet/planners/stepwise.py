@@ -69,7 +69,7 @@ async def _ask_user(question: str) -> str:
     return question
 
 
-_ASK_USER = KernelFunction.from_method(_ask_user, name="ask_user")
+_ASK_USER = KernelFunction.from_method(_ask_user, name="ask_user", read_only=True)
 
 
 class StepwisePlanner:

@@ -39,8 +39,12 @@ class FilesPlugin:
             raise ConfigurationError(f"FilesPlugin needs a folder, and {folder} is not one.")
         self._max_bytes = whole_number("max_bytes", max_bytes)
         reads, writes = (needs_approval(approval, writes=writes) for writes in (False, True))
-        self.read = KernelFunction.from_method(self._read, name="read", approval=reads)
-        self.list = KernelFunction.from_method(self._list, name="list", approval=reads)
+        self.read = KernelFunction.from_method(
+            self._read, name="read", approval=reads, read_only=True
+        )
+        self.list = KernelFunction.from_method(
+            self._list, name="list", approval=reads, read_only=True
+        )
         if write:
             self.write = KernelFunction.from_method(self._write, name="write", approval=writes)
 

@@ -30,7 +30,7 @@ class HttpPlugin:
         self._hosts = [_host(entry) for entry in self._listed]
         self._limits = Limits(timeout, max_response_bytes)
         reads, writes = (needs_approval(approval, writes=writes) for writes in (False, True))
-        self.get = KernelFunction.from_method(self._get, name="get", approval=reads)
+        self.get = KernelFunction.from_method(self._get, name="get", approval=reads, read_only=True)
         self.post = KernelFunction.from_method(self._post, name="post", approval=writes)
         self.put = KernelFunction.from_method(self._put, name="put", approval=writes)
         self.delete = KernelFunction.from_method(self._delete, name="delete", approval=writes)

@@ -29,14 +29,14 @@ class LunarPlugin:
         self._calendar = import_extra("lunar_python", "lunar")
         self._clock = clock
 
-    @kernel_function
+    @kernel_function(read_only=True)
     def today(self) -> str:
         """Get today's date in the Chinese lunar calendar (农历)."""
         day = self._clock()
         lunar = self._calendar.Solar.fromYmd(day.year, day.month, day.day).getLunar()
         return f"农历{lunar.getYear()}年{lunar.getMonthInChinese()}月{lunar.getDayInChinese()}"
 
-    @kernel_function
+    @kernel_function(read_only=True)
     def days_until(self, festival: str) -> int:
         """Count the days until a traditional Chinese festival.
 

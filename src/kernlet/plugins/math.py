@@ -12,22 +12,22 @@ Number = int | float
 class MathPlugin:
     """Arithmetic."""
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def add(self, input: Number, amount: Number) -> Number:
         """Add two numbers."""
         return _compute(operator.add, input, amount)
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def subtract(self, input: Number, amount: Number) -> Number:
         """Subtract an amount from a number."""
         return _compute(operator.sub, input, amount)
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def multiply(self, input: Number, amount: Number) -> Number:
         """Multiply two numbers."""
         return _compute(operator.mul, input, amount)
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def divide(self, input: Number, amount: Number) -> Number:
         """Divide a number by an amount."""
         return _compute(operator.truediv, input, amount)

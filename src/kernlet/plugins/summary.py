@@ -22,13 +22,13 @@ class ConversationSummaryPlugin:
         """A longer transcript is read in parts of this size, whose answers are then merged."""
         self._part_tokens = whole_number("part_tokens", part_tokens)
 
-    @kernel_function
+    @kernel_function(read_only=True)
     async def summarize_conversation(self, input: Transcript, kernel: Kernel) -> str:
         """Summarize a conversation."""
         task = "Summarize the conversation briefly, keeping names, figures and decisions."
         return await self._digest(kernel, task, input)
 
-    @kernel_function
+    @kernel_function(read_only=True)
     async def get_conversation_action_items(self, input: Transcript, kernel: Kernel) -> str:
         """List the action items of a conversation."""
         task = (
@@ -38,7 +38,7 @@ class ConversationSummaryPlugin:
         )
         return await self._digest(kernel, task, input)
 
-    @kernel_function
+    @kernel_function(read_only=True)
     async def get_conversation_topics(self, input: Transcript, kernel: Kernel) -> str:
         """List the topics of a conversation."""
         task = 'Name the main topics of the conversation. Answer with JSON alone: {"topics": [""]}.'

@@ -30,17 +30,17 @@ class TimePlugin:
     def _now(self) -> datetime:
         return self._clock().astimezone(self._zone)
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def now(self) -> str:
         """Get the current date and time."""
         return self._now().strftime(f"{_DATE} {_TIME}")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def utc_now(self) -> str:
         """Get the current date and time in UTC."""
         return self._clock().astimezone(UTC).strftime(f"{_DATE} {_TIME}")
 
-    @kernel_function
+    @kernel_function(read_only=True)
     def now_in_zone(self, zone: str) -> str:
         """Get the date and time in another time zone.
 
@@ -49,83 +49,83 @@ class TimePlugin:
         """
         return self._clock().astimezone(_zone(zone)).strftime(f"{_DATE} {_TIME} %Z")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def time(self) -> str:
         """Get the current time."""
         return self._now().strftime(_TIME)
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def date(self) -> str:
         """Get the current date."""
         return self._now().strftime(_DATE)
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def today(self) -> str:
         """Get today's date."""
         return self.date()
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def iso_date(self) -> str:
         """Get the current date as YYYY-MM-DD."""
         return self._now().date().isoformat()
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def year(self) -> str:
         """Get the current year."""
         return self._now().strftime("%Y")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def month(self) -> str:
         """Get the name of the current month."""
         return self._now().strftime("%B")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def month_number(self) -> str:
         """Get the number of the current month."""
         return self._now().strftime("%m")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def day(self) -> str:
         """Get the current day of the month."""
         return self._now().strftime("%d")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def day_of_week(self) -> str:
         """Get the current day of the week."""
         return self._now().strftime("%A")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def hour(self) -> str:
         """Get the current hour on a 12-hour clock."""
         return self._now().strftime("%I %p").lstrip("0")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def hour_number(self) -> str:
         """Get the current hour on a 24-hour clock."""
         return self._now().strftime("%H")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def minute(self) -> str:
         """Get the minute of the current hour."""
         return self._now().strftime("%M")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def second(self) -> str:
         """Get the second of the current minute."""
         return self._now().strftime("%S")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def time_zone_name(self) -> str:
         """Get the name of the local time zone."""
         return self._now().strftime("%Z")
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def time_zone_offset(self) -> str:
         """Get the local time zone's offset from UTC."""
         offset = self._now().strftime("%z")
         return f"{offset[:3]}:{offset[3:5]}"
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def days_ago(self, days: int) -> str:
         """Get the date a number of days ago.
 
@@ -137,7 +137,7 @@ class TimePlugin:
         except OverflowError:
             raise FunctionError("That date is outside the years 1 to 9999.") from None
 
-    @kernel_function(inline=True)
+    @kernel_function(inline=True, read_only=True)
     def date_matching_last_day_name(self, day_name: Weekday) -> str:
         """Get the date of the last Monday, Tuesday or other weekday before today."""
         return self.days_ago((self._now().weekday() - get_args(Weekday).index(day_name)) % 7 or 7)

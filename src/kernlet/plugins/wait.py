@@ -11,14 +11,14 @@ class WaitPlugin:
     def __init__(self, max_seconds: float = 300) -> None:
         self._max_seconds = max_seconds
 
-    @kernel_function
+    @kernel_function(read_only=True)
     async def seconds(self, seconds: float) -> None:
         """Wait for a number of seconds."""
         if not 0 <= seconds <= self._max_seconds:
             raise FunctionError(f"A wait is between 0 and {self._max_seconds:g} seconds.")
         await asyncio.sleep(seconds)
 
-    @kernel_function
+    @kernel_function(read_only=True)
     async def wait(self, input: float) -> None:
         """Wait for a number of seconds."""
         await self.seconds(input)

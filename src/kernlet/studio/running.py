@@ -61,7 +61,7 @@ class RunRoutes:
                 asked = await read_json(request, _Run)
                 kernel = await asyncio.to_thread(self._library.kernel)
                 if asked.function is None and not model_names(kernel):
-                    advice = "Start the studio again with one, as in --model openai:gpt-4o."
+                    advice = "Start the studio again with one, as in --model openai:gpt-5.6-sol."
                     raise Rejection(422, "no_model", f"There is no model to ask. {advice}")
                 timeline = Timeline(kernel, events, self._approvals)
                 try:

@@ -121,7 +121,7 @@ async def _perform(raw: RawValue, work: Work) -> RawValue:
     """An error of the work is its result. Only an outage, or a lost worker, fails an activity."""
     task = load(raw, Task)
     heart = asyncio.create_task(_beat())
-    run = Run(None, task.budget)
+    run = Run(None, task.budget, guard_writes=task.guard_writes)
     try:
         run.context = task.context.read()
         with run:

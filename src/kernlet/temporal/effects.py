@@ -26,6 +26,7 @@ from kernlet import (
     KernelFunction,
     UnavailableError,
 )
+from kernlet.assistants.functions import Delegate
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.effects import Effects
 from kernlet.calling.text import original_of
@@ -97,7 +98,7 @@ class DurableEffects(Effects):
         self, step: ModelCall, runner: CallRunner, decision: Decision | None
     ) -> CallResult:
         asked, function = step.call, runner.functions.get(step.call.name)
-        if not (function and function.composite):
+        if not (function and _runs_in_workflow(function)):
             return await self._call_on_a_worker(step, runner, function)
         try:
             return await runner.run(step, decision)
@@ -141,7 +142,7 @@ class DurableEffects(Effects):
 
     async def _invoke(self, step: Invocation) -> FunctionResult[Any]:
         function = step.function
-        if function.composite:
+        if _runs_in_workflow(function):
             return await function.invoke(step)
         with Run(step.context, step.settings.budget) as run:
             settings = pack_settings(replace(step.settings, budget=None))
@@ -215,7 +216,12 @@ class DurableEffects(Effects):
     async def _perform(self, kind: str, name: str, retried: bool, **fields: Any) -> Done:
         run = current_run()
         assert run is not None
-        task = Task(context=Value.of(run.context), budget=run.remaining(), **fields)
+        task = Task(
+            context=Value.of(run.context),
+            budget=run.remaining(),
+            guard_writes=run.guard_writes,
+            **fields,
+        )
         raw = dump(task, "The conversation" if task.messages else f"The input of {name}")
         size, sending = len(raw.payload.data), self._sending
 
@@ -251,6 +257,11 @@ class DurableEffects(Effects):
         if done.fault:
             raise done.fault.error()
         return done
+
+
+def _runs_in_workflow(function: KernelFunction) -> bool:
+    """A delegated assistant has a kernel and a store of its own, which only a worker may use."""
+    return function.composite and not isinstance(function, Delegate)
 
 
 def _check_history() -> None:

@@ -124,6 +124,7 @@ class Task(_Data, kw_only=True):
     call: FunctionCall | None = None
     arguments: dict[str, Value] = {}
     may_pause: bool = False
+    guard_writes: bool = False
     verdict: Verdict | None = None
 
 

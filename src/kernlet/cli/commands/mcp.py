@@ -67,6 +67,7 @@ async def _serve(kernel: Kernel, incoming: TextIO, outgoing: TextIO) -> None:
 
     from kernlet.plugins import mcp_server
 
-    server = mcp_server(kernel)
+    # The client's model is the user's own choice, so only the embedded one's calls are guarded.
+    server = mcp_server(kernel, client_approves=True)
     async with stdio_server(anyio.wrap_file(incoming), anyio.wrap_file(outgoing)) as (read, write):
         await server.run(read, write, server.create_initialization_options())

@@ -8,7 +8,7 @@ import click
 
 from kernlet import KernelFunction, run_sync
 from kernlet.cli import options, terminal
-from kernlet.cli.approvals import ask_approval
+from kernlet.cli.approvals import UNASKED, ask_approval, ask_for_default_model
 from kernlet.cli.assignments import assignment
 from kernlet.contents import to_text
 from kernlet.contents.arguments import match_name
@@ -80,7 +80,10 @@ def run(
     if batch:
         from kernlet.cli.batch import run_batch
 
-        if kernel.approver is ask_approval:  # nobody is watching, so such a row fails
+        if kernel.approver is ask_for_default_model and has_functions:
+            terminal.note(UNASKED)
+        # Nobody is watching, so a row that needs approval fails.
+        if kernel.approver in (ask_approval, ask_for_default_model):
             kernel.approver = None
         sys.exit(bool(run_sync(run_batch(kernel, function, variables, batch, concurrency))))
     result = terminal.show(kernel.invoke_stream(function, variables), answer=not as_json)

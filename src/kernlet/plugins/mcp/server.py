@@ -9,6 +9,7 @@ from mcp import MCPError, types
 from mcp.server import Server
 
 from kernlet import FunctionCall, Kernel, KernelArguments, KernelFunction
+from kernlet.calling.calls import CallRunner
 from kernlet.connectors.names import wire_name
 from kernlet.contents import Image, Message
 from kernlet.errors import (
@@ -18,16 +19,24 @@ from kernlet.errors import (
     FunctionError,
     RunStopped,
 )
+from kernlet.filters import ModelCall
 from kernlet.plugins.binary import Binary
 from kernlet.prompts.function import PromptFunction
 
 logger = logging.getLogger("kernlet")
 
 
-def mcp_server(kernel: Kernel, name: str = "kernlet") -> Server[Any]:
+def mcp_server(
+    kernel: Kernel, name: str = "kernlet", *, client_approves: bool = False
+) -> Server[Any]:
     """The SDK's server for the functions that a kernel has now.
 
     Each is a tool, called under the same rules as by a model. A prompt is also an MCP prompt.
+
+    Args:
+        client_approves: Leaves it to the client to ask its user about the tools that it calls.
+            The kernel's `approval="writes"` then covers only the calls of the kernel's own models.
+            A function's own `approval` holds either way.
     """
     functions: dict[str, KernelFunction] = {}
     for qualified, function in kernel.plugins.functions.items():
@@ -42,7 +51,7 @@ def mcp_server(kernel: Kernel, name: str = "kernlet") -> Server[Any]:
     async def call_tool(_: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
         if asked.name not in functions:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool '{asked.name}'.")
-        return await _call(kernel, functions[asked.name], asked.arguments or {})
+        return await _call(kernel, functions[asked.name], asked.arguments or {}, client_approves)
 
     async def list_prompts(*_: Any) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=[_prompt(key, f) for key, f in prompts.items()])
@@ -66,8 +75,16 @@ def _tool(name: str, function: KernelFunction) -> types.Tool:
         name=name,
         description=function.description,
         input_schema=function.signature.schema,
-        annotations=types.ToolAnnotations(idempotent_hint=True) if function.idempotent else None,
+        annotations=_hints(function),
     )
+
+
+def _hints(function: KernelFunction) -> types.ToolAnnotations | None:
+    if function.read_only:
+        return types.ToolAnnotations(read_only_hint=True, idempotent_hint=True)
+    if function.idempotent:
+        return types.ToolAnnotations(idempotent_hint=True)
+    return None
 
 
 def _prompt(name: str, function: PromptFunction) -> types.Prompt:
@@ -79,10 +96,12 @@ def _prompt(name: str, function: PromptFunction) -> types.Prompt:
 
 
 async def _call(
-    kernel: Kernel, function: KernelFunction, arguments: dict[str, Any]
+    kernel: Kernel, function: KernelFunction, arguments: dict[str, Any], client_approves: bool
 ) -> types.CallToolResult:
+    step = ModelCall(kernel, FunctionCall(function.qualified_name, arguments))
+    runner = CallRunner(kernel.plugins.functions, from_client=client_approves)
     try:
-        result = await FunctionCall(function.qualified_name, arguments).invoke(kernel)
+        result = await kernel.effects.call(step, runner, None)
     except Exception as error:
         return types.CallToolResult(content=[types.TextContent(text=_told(error))], is_error=True)
     content: types.ContentBlock = types.TextContent(text=result.text)

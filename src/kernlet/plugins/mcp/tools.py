@@ -61,7 +61,8 @@ class ToolFunction(KernelFunction):
             secrets.hide((tool.description or tool.title or "").strip()),
             Signature(parameters, rest=rest),
             approval=needs_approval(approval, writes=not hints.read_only_hint),
-            idempotent=bool(hints.read_only_hint or hints.idempotent_hint),
+            idempotent=bool(hints.idempotent_hint),
+            read_only=bool(hints.read_only_hint),
             timeout=timeout,
         )
         self._connection, self._secrets, self._max_bytes = connection, secrets, max_bytes

@@ -44,6 +44,7 @@ class OperationFunction(KernelFunction):
             arguments.signature,
             approval=needs_approval(approval, writes=operation.method not in web.READING),
             idempotent=operation.method in web.IDEMPOTENT,
+            read_only=operation.method in web.READING,
         )
         self._operation, self._arguments = operation, arguments
         self._output, self._route = output, route
