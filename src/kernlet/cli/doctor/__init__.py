@@ -1,0 +1,1 @@
+"""The checks of `kernlet doctor`, and what their failures mean."""

@@ -1,0 +1,98 @@
+"""What went wrong in a check, and how to mend it."""
+
+import re
+
+from kernlet.cli.terminal import explain
+from kernlet.errors import (
+    AuthenticationError,
+    ConfigurationError,
+    ContentFilterError,
+    ContextLengthError,
+    RateLimitError,
+    ServiceError,
+    UnavailableError,
+)
+
+CALLS_MEND = (
+    "Turn on the server's function calling: --jinja and a chat template with tools for "
+    "llama-server, or --enable-auto-tool-choice and --tool-call-parser for vLLM."
+)
+CONTEXT_MEND = (
+    "Give the server a longer context: --ctx-size for llama-server, --max-model-len for vLLM, or "
+    "OLLAMA_CONTEXT_LENGTH. If the server counts the room for the reply, lower --max-tokens."
+)
+_URL_MEND = "Check the base URL, such as $OPENAI_BASE_URL. It often ends in /v1."
+_NO_SUCH_MODEL = re.compile(
+    r"(model|deployment)\b.*(not found|not exist)|(unknown|invalid|no such) model|model_not_found",
+    re.IGNORECASE,
+)
+
+
+class Fault(Exception):
+    """A check failed.
+
+    Attributes:
+        cause: A few words of our own.
+        seen: The evidence. It may quote a server or a model, so it is not safe to print as it is.
+        mend: What the user can do.
+        fatal: Whether no other request can work, if the first one ended so.
+    """
+
+    def __init__(self, cause: str, seen: str, mend: str, *, fatal: bool = False) -> None:
+        super().__init__(cause)
+        self.cause, self.seen, self.mend, self.fatal = cause, seen, mend, fatal
+
+
+class WeakModel(Fault):
+    """The server did its part, and the model's answer is wrong."""
+
+    def __init__(self, seen: str, mend: str = "Use a stronger model.") -> None:
+        super().__init__("Weak model", seen, mend)
+
+
+def diagnose_setup(error: Exception) -> Fault:
+    """The fault behind an error that came before any request."""
+    seen = explain(error)
+    if isinstance(error, AuthenticationError):
+        return Fault("Missing key", seen, "Set the provider's key, and run this again.")
+    if "model string" in seen or "after the colon" in seen:
+        return Fault("Bad model string", seen, "Write provider:model, as in openai:gpt-5.6-sol.")
+    if "base_url" in seen:
+        return Fault("Wrong base URL", seen, _URL_MEND)
+    return Fault("Cannot start", seen, "Correct the model's name or the service's configuration.")
+
+
+def diagnose(error: Exception, refusal_mend: str) -> Fault:
+    """The fault behind a request's error. `refusal_mend` is for a refusal of no known kind."""
+    seen = explain(error)
+    if isinstance(error, ConfigurationError):
+        return Fault("Wrong configuration", seen, refusal_mend, fatal=True)
+    if not isinstance(error, ServiceError):
+        return Fault("Unexpected error", seen, "Look at the service's code, which raised it.")
+    if isinstance(error, AuthenticationError):
+        mend = "Set a key that is valid for this address and this model, and check its credit."
+        return Fault("Key refused", seen, mend, fatal=True)
+    if isinstance(error, RateLimitError):
+        return Fault("Rate limit", seen, "Wait, or raise the account's limits.", fatal=True)
+    if isinstance(error, ContextLengthError):
+        return Fault("Context too small", seen, CONTEXT_MEND)
+    if isinstance(error, ContentFilterError):
+        return Fault(
+            "Content filter", seen, "The prompt is harmless, so review the filter's rules."
+        )
+    if _NO_SUCH_MODEL.search(error.provider_message or ""):
+        mend = "Check the model's name, and that this server or account has it."
+        return Fault("Unknown model", seen, mend, fatal=True)
+    status = error.status or 0
+    if status in (404, 405) or 300 <= status < 400:
+        return Fault("Wrong base URL", seen, _URL_MEND, fatal=True)
+    if status:
+        return Fault("Server error", seen, refusal_mend)
+    if "cannot be reached" in seen:
+        mend = "Start the server, or check its address, its certificate and any proxy."
+        return Fault("Unreachable", seen, mend, fatal=True)
+    if isinstance(error, UnavailableError):
+        mend = "Look at the server's log, and at the timeouts of any proxy in front of it."
+        return Fault("Reply cut short", seen, mend)
+    mend = f"{_URL_MEND} The prefix of the model string must name the API that the server speaks."
+    return Fault("Wrong base URL or API", seen, mend, fatal=True)
