@@ -154,6 +154,11 @@ def test_a_hopeless_first_request_is_the_only_one(provider, doctor, reply, cause
     assert (report.status, report.text.count("skipped"), len(provider.requests)) == (1, 5, 1)
 
 
+def test_a_kept_connection_that_the_server_closes_is_no_fault(doctor):
+    replies = iter([Raw([RESET]), COUNTING])
+    assert doctor(server(stream=lambda body: next(replies))).status == 0
+
+
 def test_an_unreachable_server(monkeypatch):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -34,10 +34,9 @@ def ask_for_default_model(call: FunctionCall, context: object = None) -> Decisio
 
 def decide(kernel: Kernel, calls: Iterable[FunctionCall]) -> dict[str, Decision]:
     """Ask about each call that a run has paused for."""
-    ask = ask_approval
-    if kernel.approver is ask_for_default_model:
-        ask = ask_for_default_model
-    return {call.id: ask(call, None) for call in calls}
+    on_default_model = kernel.approver is ask_for_default_model
+    ask = ask_for_default_model if on_default_model else ask_approval
+    return {call.id: ask(call) for call in calls}
 
 
 def confirm(question: str) -> Decision:

@@ -3,8 +3,9 @@
 import random
 import re
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,11 +18,14 @@ from kernlet import (
     OutputError,
     PromptExecutionSettings,
 )
-from kernlet.cli.doctor.faults import CALLS_MEND, CONTEXT_MEND, Fault, WeakModel
+from kernlet.cli.doctor.faults import CALLS_MEND, CONTEXT_MEND, Fault, WeakModel, is_unreached
 from kernlet.cli.terminal import describe
+from kernlet.errors import UnavailableError
 from kernlet.filters import ModelRequest, Next
 from kernlet.services import NO_TOOLS, ChatRequest, ChatService, Reply, Service
 from kernlet.settings import Budget, FunctionCallBehavior
+
+T = TypeVar("T")
 
 _TEMPLATE_TOKEN = re.compile(r"<\|\w+\|>|</?think>|<(start|end)_of_turn>|\[/INST\]")
 _CALL_AS_TEXT = re.compile(r"""tool_call|<function|"name"\s*:\s*"[^"]*count_stock""", re.I)
@@ -191,7 +195,7 @@ class Checks:
         last = self.exchanges[-1]
         if not last.reply.usage.input_tokens:
             return None
-        reply = await last.service.complete(changed)
+        reply = await self._reconnecting(lambda: last.service.complete(changed))
         self.exchanges.append(Exchange(last.service, changed, reply, False, []))
         if not reply.usage.input_tokens:
             return None
@@ -230,11 +234,20 @@ class Checks:
 
         if deliver:
             step.emit = emit
-        await next(step)
+        await self._reconnecting(lambda: next(step))
         assert step.reply is not None
         streamed = deliver is not None
         self.exchanges.append(Exchange(step.service, step.request, step.reply, streamed, arrivals))
         self._check_ending(step.reply)
+
+    async def _reconnecting(self, send: Callable[[], Awaitable[T]]) -> T:
+        """A sound server may close a kept connection just as it is reused, as llama.cpp does."""
+        try:
+            return await send()
+        except UnavailableError as error:
+            if not (self.exchanges and is_unreached(error)):
+                raise
+        return await send()
 
     def _check_ending(self, reply: Reply) -> None:
         text, written = reply.message.text.strip(), reply.usage.output_tokens

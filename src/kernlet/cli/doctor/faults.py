@@ -50,6 +50,11 @@ class WeakModel(Fault):
         super().__init__("Weak model", seen, mend)
 
 
+def is_unreached(error: ServiceError) -> bool:
+    """Whether a request failed before any part of a response."""
+    return error.status is None and "cannot be reached" in str(error)
+
+
 def diagnose_setup(error: Exception) -> Fault:
     """The fault behind an error that came before any request."""
     seen = explain(error)
@@ -88,7 +93,7 @@ def diagnose(error: Exception, refusal_mend: str) -> Fault:
         return Fault("Wrong base URL", seen, _URL_MEND, fatal=True)
     if status:
         return Fault("Server error", seen, refusal_mend)
-    if "cannot be reached" in seen:
+    if is_unreached(error):
         mend = "Start the server, or check its address, its certificate and any proxy."
         return Fault("Unreachable", seen, mend, fatal=True)
     if isinstance(error, UnavailableError):
