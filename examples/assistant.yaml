@@ -9,4 +9,4 @@ input_variables:
     default: English
 execution_settings:
   default:
-    temperature: 0.2
+    max_tokens: 2000

@@ -53,6 +53,3 @@ input_variables:
   - name: allow_loops
   - name: attempts
     description: Each faulty plan so far, and what was wrong with it.
-execution_settings:
-  default:
-    temperature: 0

@@ -13,6 +13,3 @@ input_variables:
   - name: goal
   - name: functions
     description: The function manual.
-execution_settings:
-  default:
-    temperature: 0

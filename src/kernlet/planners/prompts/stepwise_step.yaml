@@ -13,6 +13,3 @@ template: |
 input_variables:
   - name: goal
   - name: plan
-execution_settings:
-  default:
-    temperature: 0
