@@ -290,3 +290,15 @@ async def test_on_a_weak_model_both_end_with_a_clear_outcome():
         assert error.usage.output_tokens > 0
     else:
         assert plan.check(kernel, {}) == []
+
+
+@pytest.mark.parametrize(("model", "temperature"), [("m", 0), ("gpt-5.6-sol", None)])
+async def test_planners_ask_for_a_temperature_of_0_where_the_model_takes_one(
+    provider, model, temperature
+):
+    kernel = Kernel(
+        provider.script('```handlebars\n{{json "Hello"}}\n```', "Say it.", "Said.").service(model)
+    )
+    await HandlebarsPlanner().create_plan(kernel, "Greet")
+    await StepwisePlanner().execute(kernel, "Greet")
+    assert [body.get("temperature") for body in provider.requests] == [temperature] * 3

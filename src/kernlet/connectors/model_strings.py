@@ -1,4 +1,4 @@
-"""Model strings, such as `openai:gpt-4o`."""
+"""Model strings, such as `openai:gpt-5.6-sol`."""
 
 from kernlet import connectors
 from kernlet.errors import ConfigurationError, KernelError, suggest
@@ -44,7 +44,7 @@ def service_from_string(text: str) -> Service:
     added = entry_points(group=ENTRY_POINTS)
     if not colon or prefix not in added.names:
         raise ConfigurationError(
-            f"'{text}' is not a model string, which is provider:model, as in openai:gpt-4o."
+            f"'{text}' is not a model string, which is provider:model, as in openai:gpt-5.6-sol."
             + suggest(prefix, [*_CLASSES, "openai-chat", *PRESETS, *added.names])
         )
     try:

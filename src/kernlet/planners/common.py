@@ -11,13 +11,16 @@ from pathlib import Path
 
 from kernlet import (
     ConfigurationError,
+    Kernel,
     KernelError,
     KernelFunction,
+    PromptExecutionSettings,
     PromptTemplateConfig,
     Usage,
 )
 from kernlet.contents import to_text
 from kernlet.runtime import telemetry
+from kernlet.settings import SettingsLike
 
 PromptSource = str | os.PathLike[str] | PromptTemplateConfig | None
 
@@ -58,6 +61,15 @@ def load_prompt(given: PromptSource, own: str, *needed: str) -> PromptTemplateCo
     if missing := [name for name in needed if name not in read]:
         raise ConfigurationError(f"The prompt {config.name} must use: {', '.join(missing)}.")
     return config
+
+
+def steady(kernel: Kernel, settings: SettingsLike) -> PromptExecutionSettings:
+    """The settings for a planner's own prompts: at a temperature of 0, if the model takes one."""
+    given = PromptExecutionSettings.of(settings)
+    profile = getattr(kernel.services.get_model(given), "profile", None)
+    if profile is not None and "temperature" in profile.refuses(given):
+        return given
+    return PromptExecutionSettings(temperature=0).merged(given)
 
 
 @dataclass

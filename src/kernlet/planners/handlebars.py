@@ -15,7 +15,7 @@ from kernlet import (
 )
 from kernlet.contents import to_text
 from kernlet.planners.checker import reason_of
-from kernlet.planners.common import PromptSource, function_manual, load_prompt, measured
+from kernlet.planners.common import PromptSource, function_manual, load_prompt, measured, steady
 from kernlet.planners.errors import CannotPlan, PlanError
 from kernlet.planners.plan import HandlebarsPlan
 from kernlet.planners.replies import faulty, plan_in
@@ -50,7 +50,7 @@ class HandlebarsPlanner:
         self._scope = FunctionCallBehavior.auto(functions, exclude=exclude)
         self._allow_loops, self._max_repairs, self._settings = allow_loops, max_repairs, settings
         config = load_prompt(prompt, "handlebars_plan", "goal", "functions", "attempts")
-        self._prompt = KernelFunction.from_prompt(config)
+        self._prompt, self._own_prompt = KernelFunction.from_prompt(config), prompt is None
 
     async def create_plan(
         self,
@@ -88,8 +88,9 @@ class HandlebarsPlanner:
             "allow_loops": self._allow_loops,
             "attempts": attempts,
         }
+        settings = steady(kernel, self._settings) if self._own_prompt else self._settings
         while True:
-            reply = await kernel.invoke(self._prompt, variables, settings=self._settings)
+            reply = await kernel.invoke(self._prompt, variables, settings=settings)
             try:
                 if reply.finish_reason == "length":
                     raise faulty("The reply was cut off. Write a shorter plan.", reply.text)

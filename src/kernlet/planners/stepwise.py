@@ -23,7 +23,14 @@ from kernlet import (
     Usage,
 )
 from kernlet.filters import ModelCall, ModelRequest, Next
-from kernlet.planners.common import Measure, PromptSource, function_manual, load_prompt, measured
+from kernlet.planners.common import (
+    Measure,
+    PromptSource,
+    function_manual,
+    load_prompt,
+    measured,
+    steady,
+)
 from kernlet.settings import SettingsLike
 from kernlet.tokens import estimate_request
 
@@ -114,6 +121,7 @@ class StepwisePlanner:
             load_prompt(plan_prompt, "stepwise_plan", "goal")
         )
         step = load_prompt(step_prompt, "stepwise_step", "goal", "plan")
+        self._own_plan_prompt, self._own_step_prompt = plan_prompt is None, step_prompt is None
         self._step_template = step.compile()
         self._step_settings = PromptExecutionSettings.of(step.execution_settings.get("default"))
 
@@ -185,8 +193,9 @@ class StepwisePlanner:
         self, kernel: Kernel, goal: str, functions: list[KernelFunction], result: StepwiseResult
     ) -> None:
         variables = {"goal": goal, "functions": function_manual(functions)}
+        settings = steady(kernel, self._settings) if self._own_plan_prompt else self._settings
         with _phase("create", result) as measure:
-            written = await kernel.invoke(self._plan_prompt, variables, settings=self._settings)
+            written = await kernel.invoke(self._plan_prompt, variables, settings=settings)
             measure.outcome, measure.usage = "created", written.usage
         if not result.answer:
             result.plan = variables["plan"] = written.text.strip()
@@ -199,6 +208,8 @@ class StepwisePlanner:
         behavior = FunctionCallBehavior.auto([*functions, _ASK_USER])
         offering = PromptExecutionSettings(function_call_behavior=behavior)
         settings = self._step_settings.merged(self._settings).merged(offering)
+        if self._own_step_prompt:
+            settings = steady(kernel, settings)
         with _phase("run", result) as measure:
             while not result.answer and result.iterations < self.max_iterations:
                 result.iterations += 1

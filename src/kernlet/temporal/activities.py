@@ -17,8 +17,7 @@ from kernlet import (
     Decision,
     FunctionCall,
     Kernel,
-    RateLimitError,
-    UnavailableError,
+    ServiceError,
 )
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.text import as_chat
@@ -71,7 +70,9 @@ class Activities:
         caller_retries.set(True)  # each activity has a context of its own
         try:
             return Done(reply=await kernel.effects.request(step, run, None))
-        except (RateLimitError, UnavailableError) as error:
+        except ServiceError as error:
+            if not error.retryable:
+                raise
             wait = timedelta(seconds=error.retry_after) if error.retry_after else None
             details = dump(Done(fault=Fault.of(error)))
             name = type(error).__name__
