@@ -65,7 +65,8 @@ class ServiceRegistry:
         names = [name for own, entry in self._of(kind) for name in (own, entry.model_id) if name]
         if not names:
             raise NotFoundError(
-                f"The kernel has no {kind.__name__}. Give it one, as in Kernel('openai:gpt-5.6-sol')."
+                f"The kernel has no {kind.__name__}. "
+                "Give it one, as in Kernel('openai:gpt-5.6-sol')."
             )
         raise NotFoundError(f"There is no {kind.__name__} '{id}'.{suggest(id or '', names)}")
 

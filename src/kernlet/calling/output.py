@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from kernlet.errors import ArgumentError
-from kernlet.functions.types import python_type
 from kernlet.schema.coercion import Mismatch
 from kernlet.schema.references import pointed_at
+from kernlet.schema.types import python_type
 from kernlet.schema.validation import SchemaType
 
 MAX_REPAIRS = 2

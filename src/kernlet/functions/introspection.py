@@ -14,7 +14,7 @@ from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.errors import ConfigurationError
 from kernlet.functions.docstrings import read_docstring
 from kernlet.functions.signature import Parameter, Signature
-from kernlet.functions.types import PythonType
+from kernlet.schema.types import PythonType
 
 _EMPTY = inspect.Parameter.empty
 _YIELDING = (

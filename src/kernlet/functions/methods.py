@@ -12,9 +12,9 @@ from kernlet.filters import Invocation
 from kernlet.functions.execution import call_in_thread, gather_items, is_producer
 from kernlet.functions.function import FunctionOptions, KernelFunction
 from kernlet.functions.introspection import FunctionContext, Introspection
-from kernlet.functions.types import PythonType, python_type
 from kernlet.schema.coercion import Mismatch
 from kernlet.schema.structure import KINDS
+from kernlet.schema.types import PythonType, python_type
 
 F = TypeVar("F")
 

@@ -9,10 +9,10 @@ from kernlet.contents import KernelArguments, to_text
 from kernlet.contents.arguments import match_name
 from kernlet.contents.values import to_plain
 from kernlet.errors import ArgumentError, ConfigurationError, nearest, report, suggest
-from kernlet.functions.types import Untyped, ValueType
 from kernlet.schema.coercion import Mismatch
 from kernlet.schema.definitions import hoist
 from kernlet.schema.structure import Json
+from kernlet.schema.types import Untyped, ValueType
 from kernlet.settings import PromptExecutionSettings
 
 _TEXT = (str, str | None)

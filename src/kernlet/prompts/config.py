@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from kernlet.errors import ConfigurationError, DocumentError, TemplateError
 from kernlet.functions import Parameter
-from kernlet.functions.types import Untyped
 from kernlet.schema.coercion import Mismatch
+from kernlet.schema.types import Untyped
 from kernlet.schema.validation import SchemaType
 from kernlet.settings import SettingsLike
 from kernlet.templates import PromptTemplate

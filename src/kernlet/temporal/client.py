@@ -35,10 +35,10 @@ from kernlet import (
     UnavailableError,
 )
 from kernlet.experimental import experimental
-from kernlet.functions.types import python_type
 from kernlet.planners import HandlebarsPlan
 from kernlet.runtime import telemetry
 from kernlet.schema.coercion import Mismatch
+from kernlet.schema.types import python_type
 from kernlet.settings import SettingsLike
 from kernlet.temporal.errors import LimitReached, RunStuck, storable
 from kernlet.temporal.payloads import (

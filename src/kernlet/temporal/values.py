@@ -28,9 +28,9 @@ from kernlet import (
     KernelFunction,
 )
 from kernlet.contents.values import to_plain
-from kernlet.functions.types import python_type
 from kernlet.plugins.binary import Binary
 from kernlet.schema.coercion import Mismatch
+from kernlet.schema.types import python_type
 
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, Any] = {

@@ -11,10 +11,10 @@ from temporalio.exceptions import ApplicationError
 from kernlet import ArgumentError, ChatHistory, FunctionResult, Kernel, KernelError
 from kernlet.calling.loop import Conversation
 from kernlet.filters import Invocation
-from kernlet.functions.types import python_type
 from kernlet.planners import HandlebarsPlan
 from kernlet.runtime import telemetry
 from kernlet.runtime.switches import randomness
+from kernlet.schema.types import python_type
 from kernlet.schema.validation import SchemaType
 from kernlet.temporal.effects import DurableEffects
 from kernlet.temporal.errors import Fault, LimitReached

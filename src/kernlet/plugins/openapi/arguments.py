@@ -8,13 +8,13 @@ from typing import Any
 
 from kernlet.errors import DocumentError, FunctionError
 from kernlet.functions import Parameter, Signature
-from kernlet.functions.types import ValueType
 from kernlet.plugins.binary import is_textual
 from kernlet.plugins.openapi.bodies import Uploadable
 from kernlet.plugins.openapi.operations import MULTIPART, Body, Input, Operation
 from kernlet.plugins.schemas import Schemas, fix
 from kernlet.schema.references import References
 from kernlet.schema.structure import subschemas
+from kernlet.schema.types import ValueType
 from kernlet.transport.headers import HEADER_NAME
 
 # These say where a request goes and where it ends, so they are never arguments.

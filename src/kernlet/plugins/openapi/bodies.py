@@ -13,10 +13,10 @@ import msgspec
 
 from kernlet.contents import to_text
 from kernlet.errors import FunctionError
-from kernlet.functions.types import ValueType
 from kernlet.plugins.openapi import styles
 from kernlet.plugins.openapi.operations import FORM, MULTIPART, Body, Input
 from kernlet.plugins.web import is_json
+from kernlet.schema.types import ValueType
 from kernlet.transport.headers import fits_header
 
 _OCTETS = "application/octet-stream"

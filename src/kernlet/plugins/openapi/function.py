@@ -12,13 +12,13 @@ from kernlet.contents import FunctionResult
 from kernlet.errors import ConfigurationError, FunctionError
 from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction
-from kernlet.functions.types import ValueType
 from kernlet.plugins import web
 from kernlet.plugins.guards import Approval, Secrets, header_secrets, needs_approval
 from kernlet.plugins.openapi import bodies, styles
 from kernlet.plugins.openapi.arguments import Arguments
 from kernlet.plugins.openapi.auth import Auth, authorize
 from kernlet.plugins.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Input
+from kernlet.schema.types import ValueType
 
 _literal = functools.partial(quote, safe="/%:@!$&'()*+,;=")
 

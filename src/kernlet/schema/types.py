@@ -34,7 +34,7 @@ class PythonType:
 
     @cached_property
     def _adapter(self) -> Any:
-        from kernlet.functions.adapters import Adapter
+        from kernlet.schema.adapters import Adapter
 
         return Adapter(self.annotation)
 
