@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import json
+import re
 import socket
 import time
 import traceback
@@ -331,3 +333,34 @@ async def test_a_spending_limit_is_not_retried(provider, status, message):
     with pytest.raises(AuthenticationError, match="spending limit"):
         await kernel_on(provider, max_retries=2).chat(asking())
     assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("pause", [None, 0.02])
+@pytest.mark.parametrize(("name", "connections"), [("llama.cpp", 2), ("other", 1)])
+async def test_a_connection_that_llama_cpp_will_close_is_not_reused(name, connections, pause):
+    body = b"".join(sse(delta({"content": "ok"}, "stop"), "[DONE]").parts)
+    head = (
+        f"HTTP/1.1 200 OK\r\nServer: {name}\r\nContent-Type: text/event-stream\r\n"
+        f"Content-Length: {len(body)}\r\n\r\n"
+    )
+    writers = []
+
+    async def answer(reader, writer):
+        writers.append(writer)
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
+            while True:
+                request = await reader.readuntil(b"\r\n\r\n")
+                await reader.readexactly(int(re.search(rb"Content-Length: (\d+)", request)[1]))
+                writer.write(head.encode())
+                if pause:
+                    await asyncio.sleep(pause)
+                writer.write(body)
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        kernel = Kernel(OpenAIChat("m", base_url=url, max_retries=0))
+        for _ in range(2):
+            assert [chunk.text async for chunk in kernel.chat_stream(asking())] == ["ok"]
+        for writer in writers:
+            writer.close()
+    assert len(writers) == connections

@@ -9,12 +9,33 @@ from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from kernlet.errors import ConfigurationError
 from kernlet.transport.stalls import Watcher
 
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class _Response(aiohttp.ClientResponse):
+    """Keeps a connection out of the pool if its server is about to close it.
+
+    llama.cpp does that after every stream, with no `Connection: close`, so the next request may be
+    sent just too late. Sending it again is no mend: nothing shows whether the server had read it.
+    """
+
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        await super().start(connection)
+        if self.headers.get("Server") != "llama.cpp" or protocol is None:
+            return self
+        if "event-stream" in self.headers.get("Content-Type", ""):
+            if self.connection is None:  # the whole reply came at once, so it is in the pool
+                protocol.close()
+            else:
+                protocol.force_close()
+        return self
 
 
 class Pool(NamedTuple):
@@ -34,7 +55,9 @@ async def current() -> Pool:
             if old.is_closed():  # closed by hand, with no shutdown of its generators
                 _pools.pop(old, None)
         client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            response_class=_Response,
         )
         keeper = _keep(loop, client)
         _pools[loop] = Pool(client, Watcher(loop), keeper)
