@@ -13,6 +13,7 @@ from kernlet.connectors.local.sources import locate
 from kernlet.connectors.local.store import fetch
 from tests.support.chats import asking
 from tests.support.programs import find_program, free_port, unavailable
+from tests.support.provider import whole
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +82,13 @@ async def test_a_window_that_cannot_be_learnt_is_reported(provider):
     provider.loaded = None
     with pytest.warns(KernelWarning, match="may cut a long prompt"):
         await Kernel(provider.service(preset="ollama")).chat(asking("word " * 1000))
+
+
+async def test_a_refusal_stands_when_the_window_can_no_longer_be_learnt(provider):
+    def refuse(body):
+        provider.loaded = None
+        return whole({"error": "the input length exceeds the context length"}, 400)
+
+    provider.script(refuse).loaded = []
+    with pytest.raises(ContextLengthError, match="OLLAMA_CONTEXT_LENGTH"):
+        await Kernel(provider.service(preset="ollama")).chat(asking())

@@ -86,7 +86,10 @@ class OllamaWindow:
         await self._endpoint.post("/api/chat", trial, lambda: WholeDecoder(lambda _: None))
 
     async def _too_long(self, problem: str, cause: ServiceError | None = None) -> ServiceError:
-        window = await self._window()
+        try:
+            window = await self._window()
+        except ServiceError:
+            window = None  # its size would only have improved the message
         size = f" of {window} tokens" if window else ""
         return ContextLengthError(
             f"{problem} the context window{size} that Ollama gives {self._model}. {_ADVICE}",
