@@ -1,5 +1,6 @@
 """Open models behind servers that pass on the models' own markup and limits."""
 
+import html
 import json
 
 import pytest
@@ -187,3 +188,55 @@ async def test_any_server_may_ask_for_one_system_message(provider, chat):
     for _ in range(2):
         await chat(kernel, with_three_system_messages())
     assert [len(body["messages"]) for body in provider.requests] == [4, 2, 2]
+
+
+GLM = "<tool_call>\np-weather<arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("page", "reply"),
+    [
+        ({"body": TAGGED}, TAGGED),
+        ([BARE], BARE),
+        ({"body": json.dumps({"comment": TAGGED})}, TAGGED),
+        ({"body": GLM}, GLM),
+        (html.escape(TAGGED), TAGGED),
+        (str(json.loads(BARE)), BARE),
+    ],
+)
+async def test_a_call_that_was_shown_with_escapes_is_not_run_when_it_is_repeated(
+    provider, kernel, ran, page, reply
+):
+    kernel.add_plugin([lambda: page], "web")
+    provider.script(calls(("web-lambda", {})), reply)
+    with pytest.warns(KernelWarning, match="so it was not run"):
+        assert ((await kernel.chat(asking(), AUTO)).text, ran) == (reply, [])
+
+
+async def test_json_that_was_asked_for_streams_though_it_begins_like_a_call(provider, kernel):
+    provider.script('{"name": "Ada", "age": 36}')
+    chunks, _ = await streamed(kernel, AUTO | {"response_format": "json"})
+    assert [chunk.text for chunk in chunks] == ['{"name":', ' "Ada",', ' "age":', " 36}"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "model"), [("deepseek", "deepseek-v4-pro"), ("dashscope", "qwen3.6-plus")]
+)
+async def test_a_hosted_models_answer_streams_when_it_does_not_think(provider, preset, model):
+    provider.script("It is four.")
+    chunks, _ = await streamed(Kernel(provider.service(model, preset=preset)))
+    assert [chunk.text for chunk in chunks] == ["It", " is", " four."]
+
+
+async def test_a_request_without_thinking_says_nothing_about_the_others(provider):
+    provider.script(THOUGHTFUL, "It is four.", THOUGHTFUL)
+    kernel = Kernel(provider.service("Qwen3.6-27B"))
+    for settings in ({}, {"reasoning_effort": "none"}, {}):
+        chunks, _ = await streamed(kernel, settings)
+        assert [chunk.text for chunk in chunks if chunk.text] == ["It", " is", " four."]
+
+
+async def test_a_stream_is_let_go_at_a_tag_that_ends_no_thinking(provider):
+    provider.script("Write <think> and </think> around it.")
+    chunks, _ = await streamed(Kernel(provider.service("Qwen3.6-27B")))
+    assert [chunk.text for chunk in chunks] == ["Write <think> and </think>", " around", " it."]

@@ -6,7 +6,7 @@ out not to be the answer is held back.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,7 +15,13 @@ from kernlet.connectors.base import Reporter
 from kernlet.connectors.drafts import CallDraft
 from kernlet.connectors.names import user_name
 from kernlet.connectors.openai.chat_replies import ChatDecoder
-from kernlet.connectors.openai.text_calls import MARKS, may_begin_calls, names_called, read_calls
+from kernlet.connectors.openai.text_calls import (
+    MARKS,
+    may_begin_calls,
+    names_called,
+    names_shown,
+    read_calls,
+)
 from kernlet.contents import Chunk, FunctionCall, Message, Part, Reasoning, to_text
 from kernlet.contents.messages import new_call_id
 from kernlet.services import ChatRequest, Reply
@@ -29,11 +35,12 @@ class Habits:
 
     Attributes:
         opens_thinking: The model's chat template is known to write `<think>` itself.
-        thought_last_time: Whether the last reply began inside its thinking, once there is one.
+        thought_last_time: Whether the last reply began inside its thinking. The key says whether
+            the request allowed thinking, since some templates obey that and some do not.
     """
 
     opens_thinking: bool
-    thought_last_time: bool | None = None
+    thought_last_time: dict[bool, bool] = field(default_factory=dict)
 
 
 class LeakDecoder(ChatDecoder):
@@ -48,13 +55,15 @@ class LeakDecoder(ChatDecoder):
         super().__init__(request.tools, origin)
         self._request, self._habits, self._report = request, habits, report
         self._may_call = bool(request.tools) and request.tool_choice != "none"
+        self._may_think = request.settings.reasoning_effort != "none"
+        self._wants_json = request.settings.response_format not in (None, "text")
         self._stage: Literal["thought", "start", "calls", "answer"] = "answer"
         self._held: list[str] = []
         self._after_thought = self._streamed = False
         self._last_chunks: list[Chunk] = []
-        expected = habits.thought_last_time
+        expected = habits.thought_last_time.get(self._may_think)
         if expected is None:
-            expected = habits.opens_thinking and request.settings.reasoning_effort != "none"
+            expected = habits.opens_thinking and self._may_think
         if expected:
             self._stage = "thought"
         elif self._may_call:
@@ -77,12 +86,14 @@ class LeakDecoder(ChatDecoder):
             split = self._split_thought("".join(self._held))
             if split:
                 passed.append(Chunk(reasoning=split[0]))
-                self._stage, self._held, self._after_thought = "start", [split[1]], True
+                self._held, self._after_thought = [split[1]], True
+            self._stage = "start"  # only the first tag can end the thinking
         if self._stage == "start":
             text = "".join(self._held)
             if self._after_thought:
                 text = text.lstrip()
-            begins_calls = may_begin_calls(text) if self._may_call else False
+            self._held = [text]  # or a long run of blank lines would be joined again and again
+            begins_calls = self._may_call and may_begin_calls(text, bare=not self._wants_json)
             if begins_calls:
                 self._stage = "calls"
             elif begins_calls is False and text:
@@ -109,7 +120,7 @@ class LeakDecoder(ChatDecoder):
         reply = super().finish()
         message = self._without_thought(reply.message)
         if reply.finish_reason == "stop" and message.text:
-            self._habits.thought_last_time = message is not reply.message
+            self._habits.thought_last_time[self._may_think] = message is not reply.message
         passed_on = self._streamed and self._stage == "answer" and not self._after_thought
         if passed_on and message is not reply.message:
             self._report(
@@ -154,12 +165,11 @@ class LeakDecoder(ChatDecoder):
 
     def _may_be_quoted(self, text: str, names: set[str]) -> bool:
         """Whether the model may be repeating a call that it was shown, or showing one as JSON."""
-        request = self._request
         bare = not text.lstrip().startswith(MARKS)
-        if bare and request.settings.response_format not in (None, "text"):
+        if bare and self._wants_json:
             return True
-        for message in request.messages:
-            if not names.isdisjoint(names_called(message.text)):
+        for message in self._request.messages:
+            if not names.isdisjoint(names_shown(message.text)):
                 return True
             if bare and not message.output and re.search(r"\bjson\b", message.text, re.IGNORECASE):
                 return True

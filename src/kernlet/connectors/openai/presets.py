@@ -41,6 +41,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
         greedy_top_p: It takes a `top_p` beside a temperature of 0.
         usage_on_request: A stream has token counts only if `stream_options` asks for them.
         caches: It caches prompts by itself.
+        separates_reasoning: It keeps reasoning out of the text, whatever the model's template does.
     """
 
     usual_model: ModelProfile = ModelProfile()
@@ -56,6 +57,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
     greedy_top_p: bool = True
     usage_on_request: bool = True
     caches: bool = False
+    separates_reasoning: bool = False
 
     def profile_of(self, model: str) -> ModelProfile:
         """What this server accepts for the model of that name."""
@@ -64,6 +66,8 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
                 return own
             return replace(own, api="chat")  # this provider is not known to have Responses
         profile = open_model_profile(model, self.usual_model)
+        if self.separates_reasoning:  # or an answer with no thinking would be held to its end
+            profile = replace(profile, opens_thinking=False)
         for pattern, changes in self.models.items():
             if re.search(pattern, model):
                 profile = replace(profile, **changes)
@@ -77,7 +81,8 @@ class Preset(msgspec.Struct, frozen=True):
 
 def _hosted(name: str, base_url: str, dialect: Dialect, **more: Any) -> Preset:
     key, address = f"{name.upper()}_API_KEY", f"{name.upper()}_BASE_URL"
-    return Preset(Vendor(name, base_url, (key,), address, **more), dialect)
+    vendor = Vendor(name, base_url, (key,), address, **more)
+    return Preset(vendor, replace(dialect, separates_reasoning=True))
 
 
 def _own(name: str, port: int, key: str, address: str, dialect: Dialect) -> Preset:

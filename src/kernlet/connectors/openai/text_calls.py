@@ -1,5 +1,6 @@
 """Reads the calls that open models write as text, in the markup that they were trained on."""
 
+import html
 import json
 import re
 from typing import Any
@@ -17,6 +18,7 @@ _FUNCTION_TAG = re.compile(r"<function=([\w.-]+)>\s*")
 _NAME = re.compile(r"([\w.-]+)\s*(\[ARGS\]|(?=<arg_key>|</tool_call>))")
 _QWEN_ARGUMENT = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 _GLM_ARGUMENT = re.compile(r"<arg_key>([^<]+)</arg_key>\s*<arg_value>(.*?)</arg_value>\s*", re.S)
+_ESCAPE = re.compile(r"\\+(?:u(?P<code>[0-9a-fA-F]{4})|(?P<space>[nrt]))?")
 _NAMED = re.compile(
     r"""(?:"name"\s*:\s*"|<function=|<tool_call>\s*|call:|\[TOOL_CALLS\]|invoke name="
     |<\|tool_call_start\|>\[)([\w.-]+)""",
@@ -24,10 +26,14 @@ _NAMED = re.compile(
 )
 
 
-def may_begin_calls(text: str) -> bool | None:
-    """Whether a reply that starts so may be nothing but calls. `None` if it is too soon to say."""
+def may_begin_calls(text: str, *, bare: bool = True) -> bool | None:
+    """Whether a reply that starts so may be nothing but calls. `None` if it is too soon to say.
+
+    Args:
+        bare: Whether JSON with no markup around it counts.
+    """
     start = "".join(text[:_LONGEST_OPENING].split())
-    openings = (*MARKS, *_JSON_OPENINGS)
+    openings = (*MARKS, *_JSON_OPENINGS) if bare else MARKS
     if start.startswith(openings):
         return True
     if len(text) < _LONGEST_OPENING and any(opening.startswith(start) for opening in openings):
@@ -38,6 +44,21 @@ def may_begin_calls(text: str) -> bool | None:
 def names_called(text: str) -> list[str]:
     """The names in anything that looks like a call, wherever it stands and however broken it is."""
     return _NAMED.findall(text)
+
+
+def names_shown(text: str) -> list[str]:
+    """Like `names_called`, but also through escapes, which a model undoes when it quotes.
+
+    A function's result is often JSON, HTML or a Python repr that holds someone else's text.
+    """
+    plain = _ESCAPE.sub(_unescaped, html.unescape(text)).replace("'", '"')
+    return names_called(plain)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if escape["code"]:
+        return chr(int(escape["code"], 16))
+    return " " if escape["space"] else ""
 
 
 def read_calls(text: str) -> list[WrittenCall]:
