@@ -122,3 +122,32 @@ async def test_an_unverified_organisation_gets_no_summary_and_no_unasked_stream(
         assert (await kernel.chat(asking(), AUTO | {"reasoning_effort": "high"})).text == "ok"
     sent = [(body["reasoning"].get("summary"), body.get("stream")) for body in provider.requests]
     assert sent == [("auto", True), (None, None), (None, None)]
+
+
+@pytest.mark.parametrize(
+    ("api", "refusal", "path"),
+    [("chat", USE_RESPONSES, "completions"), ("responses", NOT_FOUND, "responses")],
+)
+async def test_an_api_that_the_user_chose_is_never_left(provider, api, refusal, path):
+    at_azure = AzureOpenAIChat("gpt-6-sol", base_url=provider.origin, profile={"api": api})
+    for service in (provider.service("gpt-6-sol", profile={"api": api}), at_azure):
+        provider.script(refusal)
+        with pytest.raises(ServiceError):
+            await Kernel(service, plugins=[f]).chat(asking(), AUTO)
+    assert apis(provider) == [path, path]
+
+
+@pytest.mark.parametrize(
+    ("deployment", "model"),
+    [
+        ("gpt-5-prod", "gpt-5"),
+        ("gpt-5.6-production", "gpt-5.6"),
+        ("gpt-5.6-cybersecurity", "gpt-5.6"),
+        ("gpt-5.6-chatbot", "gpt-5.6"),
+        ("gpt-5-chatbot", "gpt-5"),
+        ("gpt-5.4-pro-eu", "gpt-5.4-pro"),
+    ],
+)
+def test_only_a_whole_word_in_a_name_tells_the_kind_of_model(provider, deployment, model):
+    one, two = (AzureOpenAIChat(name, base_url=provider.origin) for name in (deployment, model))
+    assert one.profile == two.profile

@@ -121,3 +121,8 @@ async def test_a_fine_tuned_model_is_only_told_of_formats(provider):
         "type": "string",
         "description": '{"format":"date"}',
     }
+
+
+def test_a_dict_changes_only_the_fields_of_the_schema_that_it_names(provider):
+    schema = provider.service("gpt-6-sol", profile={"schema": {"max_depth": 3}}).profile.schema
+    assert (schema.max_depth, schema.closed, schema.max_properties) == (3, True, 5000)

@@ -96,11 +96,20 @@ def chosen_profile(
         base, changes = given, asdict(given)
     elif isinstance(given, Mapping):
         base, changes = known(model), dict(given)
+        if base.schema and isinstance(changes.get("schema"), Mapping):
+            changes["schema"] = {**asdict(base.schema), **changes["schema"]}
     else:
         raise ConfigurationError(
             f"A profile is a model's name, a dict or a ModelProfile, not a {type(given).__name__}."
         )
     return replace(base, **{name: _checked(name, value) for name, value in changes.items()})
+
+
+def fixes_api(given: ProfileLike) -> bool:
+    """Whether a `profile=` option names one API, so that no server's reply may change it."""
+    if isinstance(given, ModelProfile):
+        return given.api != "auto"
+    return isinstance(given, Mapping) and given.get("api", "auto") != "auto"
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kernlet.connectors.openai.azure import AzureConnection, AzureService
 from kernlet.connectors.openai.chat import ChatCompletions
 from kernlet.connectors.openai.presets import OPENAI
-from kernlet.connectors.profiles import ModelProfile, ProfileLike, chosen_profile
+from kernlet.connectors.profiles import ModelProfile, ProfileLike, chosen_profile, fixes_api
 from kernlet.transport.endpoint import Endpoint
 
 _BEFORE_SEPTEMBER_2024 = replace(
@@ -34,6 +34,7 @@ class AzureOpenAIChat(AzureService, ChatCompletions):
         self._is_old = self._api_version is not None and self._api_version < "2024-09"
         dialect = _BEFORE_SEPTEMBER_2024 if self._is_old else OPENAI.dialect
         self._use(chosen_profile(profile, self._base_model, self._known_profile), dialect)
+        self._api_is_fixed = fixes_api(profile)
 
     def _known_profile(self, model: str) -> ModelProfile:
         profile = OPENAI.dialect.profile_of(model)

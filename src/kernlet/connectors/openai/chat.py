@@ -10,7 +10,7 @@ from kernlet.connectors.base import Connection, HttpService
 from kernlet.connectors.openai.chat_requests import ChatCodec
 from kernlet.connectors.openai.ollama import OllamaWindow
 from kernlet.connectors.openai.presets import OLLAMA, OPENAI, PRESETS, Dialect, dialect_at
-from kernlet.connectors.profiles import ModelProfile, ProfileLike, chosen_profile
+from kernlet.connectors.profiles import ModelProfile, ProfileLike, chosen_profile, fixes_api
 from kernlet.contents import Emit
 from kernlet.errors import ConfigurationError, ServiceError, suggest
 from kernlet.services import ChatRequest, Reply
@@ -29,6 +29,7 @@ class ChatCompletions(HttpService):
     """Uses Chat Completions, and Responses for a request that the model takes only there."""
 
     profile: ModelProfile
+    _api_is_fixed: bool
     _ollama: OllamaWindow | None = None
 
     def _use(self, profile: ModelProfile, dialect: Dialect) -> None:
@@ -41,7 +42,8 @@ class ChatCompletions(HttpService):
             try:
                 return await self._responses.complete(request, emit)
             except ServiceError as error:
-                if error.status not in _NO_SUCH_PATH or not self._may_be_a_gateway():
+                no_such_api = error.status in _NO_SUCH_PATH and self._may_be_a_gateway()
+                if self._api_is_fixed or not no_such_api:
                     raise
             reply = await self._chat(request, emit)
             self._use(replace(self.profile, api="chat"), self._dialect)
@@ -51,7 +53,7 @@ class ChatCompletions(HttpService):
         except ServiceError as error:
             # With a lower status the reply had begun, and its reader may have seen some of it.
             said = (error.provider_message or "") if (error.status or 0) >= 400 else ""
-            if re.search(_USE_RESPONSES, said):
+            if re.search(_USE_RESPONSES, said) and not self._api_is_fixed:
                 return await self._switch_to_responses(request, emit, error)
             if not re.search(_USE_ONE_SYSTEM_MESSAGE, said):
                 raise
@@ -134,5 +136,6 @@ class OpenAIChat(ChatCompletions):
         endpoint = self._endpoint
         dialect = PRESETS[preset].dialect if preset else dialect_at(endpoint.host)
         self._use(chosen_profile(profile, model, dialect.profile_of), dialect)
+        self._api_is_fixed = fixes_api(profile)
         if preset == "ollama" or endpoint.port == OLLAMA.vendor.port:
             self._ollama = OllamaWindow(endpoint, model, self._report)

@@ -29,7 +29,7 @@ MAX_CHAT_TOOLS = 128
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "logit_bias")
 _PLAIN = replace(ANY_OPENAI_MODEL, efforts=(), media=("image", "pdf"), context_window=128_000)
 _REASONING = replace(_PLAIN, refused=("stop",), refused_while_reasoning=_SAMPLING)
-_RESPONSES_ONLY = r"-pro|-codex|-deep-research|-healthcare|-cyber"
+_RESPONSES_ONLY = ("pro", "codex", "deep-research", "healthcare", "cyber")
 # These open models' chat templates end the prompt with `<think>`.
 _OPENS_THINKING = (
     r"deepseek-r1(?!-0528)|deepseek-v4|qwq|qwen3.*thinking|qwen3\.[5-9]|glm-(4\.7|5)"
@@ -57,12 +57,17 @@ def openai_profile(name: str) -> ModelProfile | None:
         )
     elif numbered := re.match(r"gpt-(\d)(?:\.(\d+))?", name):
         version = int(numbered[1]), int(numbered[2] or 0)
-        if version < (5, 0) or name.startswith(("gpt-5-chat", "gpt-5-search")):
+        if version < (5, 0) or re.match(r"gpt-5-(chat|search)\b", name):
             return _plain_profile(name, version)
         profile = _reasoning_profile(name, version)
     else:
         return None
-    return replace(profile, api="responses") if re.search(_RESPONSES_ONLY, name) else profile
+    return replace(profile, api="responses") if _has(name, *_RESPONSES_ONLY) else profile
+
+
+def _has(name: str, *words: str) -> bool:
+    """Whether a name has one of these whole words. A deployment's `-prod` is not `-pro`."""
+    return re.search(rf"-({'|'.join(words)})(?![a-z])", name) is not None
 
 
 def _plain_profile(name: str, version: tuple[int, int]) -> ModelProfile:
@@ -78,14 +83,14 @@ def _reasoning_profile(name: str, version: tuple[int, int]) -> ModelProfile:
     efforts = _efforts(name, version)
     if version >= (5, 6):
         window = 922_000
-    elif version >= (5, 4) and not re.search("-mini|-nano", name):
+    elif version >= (5, 4) and not _has(name, "mini", "nano"):
         window = 1_050_000
     else:
         window = 272_000
     return replace(
         _REASONING,
         api="auto" if version >= (5, 4) else "chat",
-        context_window=128_000 if "-chat" in name else window,
+        context_window=128_000 if _has(name, "chat") else window,
         max_output_tokens=128_000,
         efforts=efforts,
         default_effort="none" if "none" in efforts and version < (5, 5) else "medium",
@@ -94,16 +99,18 @@ def _reasoning_profile(name: str, version: tuple[int, int]) -> ModelProfile:
 
 
 def _efforts(name: str, version: tuple[int, int]) -> tuple[Effort, ...]:
-    if "-chat" in name:
+    if _has(name, "chat"):
         return ("medium",)
     efforts: tuple[Effort, ...] = ("low", "medium", "high")
     if version >= (5, 2):
         efforts += ("xhigh",)
     if version >= (5, 6):
         efforts += ("max",)
-    if "-pro" in name:
+    if _has(name, "pro"):
         return ("high",) if version == (5, 0) else efforts[1:]
-    if ("-codex" in name and version < (5, 3)) or re.search(r"-astra|-rosalind|6\.\d+-sol", name):
+    if _has(name, "codex") and version < (5, 3):
+        return efforts
+    if _has(name, "astra", "rosalind") or re.search(r"6\.\d+-sol\b", name):
         return efforts
     return ("minimal" if version == (5, 0) else "none", *efforts)
 
