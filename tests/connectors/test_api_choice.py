@@ -151,3 +151,13 @@ async def test_an_api_that_the_user_chose_is_never_left(provider, api, refusal, 
 def test_only_a_whole_word_in_a_name_tells_the_kind_of_model(provider, deployment, model):
     one, two = (AzureOpenAIChat(name, base_url=provider.origin) for name in (deployment, model))
     assert one.profile == two.profile
+
+
+async def test_an_openai_model_under_another_name_makes_no_calls_in_text(provider):
+    provider.default = '{"name": "p-f", "arguments": {}}'
+    at_azure = AzureOpenAIChat("prod", base_url=provider.origin, base_model="gpt-6-sol")
+    for service in (at_azure, provider.service("alias", profile="gpt-6-sol")):
+        kernel = Kernel(service)
+        kernel.add_plugin([f], "p")
+        result = await kernel.chat(asking(), AUTO | {"reasoning_effort": "none"})
+        assert (result.text, list(result.call_results)) == (provider.default, [])

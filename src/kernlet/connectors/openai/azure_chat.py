@@ -31,6 +31,8 @@ class AzureOpenAIChat(AzureService, ChatCompletions):
         self, model: str, *, profile: ProfileLike = None, **connection: Unpack[AzureConnection]
     ) -> None:
         super().__init__(model, **connection)
+        if isinstance(profile, str):
+            self._base_model = profile
         self._is_old = self._api_version is not None and self._api_version < "2024-09"
         dialect = _BEFORE_SEPTEMBER_2024 if self._is_old else OPENAI.dialect
         self._use(chosen_profile(profile, self._base_model, self._known_profile), dialect)

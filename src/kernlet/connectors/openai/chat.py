@@ -30,12 +30,15 @@ class ChatCompletions(HttpService):
 
     profile: ModelProfile
     _api_is_fixed: bool
+    _base_model: str
     _ollama: OllamaWindow | None = None
 
     def _use(self, profile: ModelProfile, dialect: Dialect) -> None:
         self.profile, self._dialect = profile, dialect
         origin = f"chat:{self._endpoint.host}"
-        self._codec = ChatCodec(self.model_id, origin, self._report, dialect, profile)
+        self._codec = ChatCodec(
+            self.model_id, origin, self._report, dialect, profile, self._base_model
+        )
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
         if self._needs_responses(request):
@@ -135,6 +138,7 @@ class OpenAIChat(ChatCompletions):
         super().__init__(model, **connection)
         endpoint = self._endpoint
         dialect = PRESETS[preset].dialect if preset else dialect_at(endpoint.host)
+        self._base_model = profile if isinstance(profile, str) else model
         self._use(chosen_profile(profile, model, dialect.profile_of), dialect)
         self._api_is_fixed = fixes_api(profile)
         if preset == "ollama" or endpoint.port == OLLAMA.vendor.port:

@@ -40,11 +40,12 @@ class ChatCodec:
         report: Reporter,
         dialect: Dialect = ANY_SERVER,
         profile: ModelProfile | None = None,
+        base_model: str | None = None,
     ) -> None:
         self._model, self._origin, self._report = model, origin, report
         self._profile = profile = profile or dialect.profile_of(model)
         # A gateway passes a request for one of OpenAI's models on to OpenAI.
-        self._is_openais = openai_profile(model) is not None
+        self._is_openais = openai_profile(base_model or model) is not None
         if self._is_openais and dialect is ANY_SERVER:
             dialect = replace(dialect, checks_schemas=True, caches=True, max_tools=MAX_CHAT_TOOLS)
         if profile.refused_while_reasoning:
