@@ -104,6 +104,46 @@ async def test_another_architecture_is_refused_before_its_weights_are_fetched(hu
     assert "model.safetensors" not in hub.downloads
 
 
+GRANITE = {
+    "architectures": ["GraniteMoeHybridForCausalLM"],
+    "layer_types": ["attention"],
+    "num_local_experts": 0,
+    "position_embedding_type": "rope",
+}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"layer_types": ["mamba", "attention"]},
+        {"num_local_experts": 8},
+        {"position_embedding_type": "nope"},
+    ],
+)
+async def test_a_granite_that_is_not_dense_attention_is_refused(hub, change):
+    config = json.loads(hub.files["config.json"]) | GRANITE | change
+    hub.files["config.json"] = json.dumps(config).encode()
+    with pytest.raises(ConfigurationError, match=r"its architecture.*GGUF"):
+        await LocalChat("toy/model").load()
+    assert "model.safetensors" not in hub.downloads
+
+
+async def test_an_unknown_way_of_splitting_words_is_refused(hub):
+    steps = [{"type": "Split", "pattern": {"Regex": r"\w+"}}, {"type": "ByteLevel"}]
+    tokenizer = json.loads(hub.files["tokenizer.json"])
+    tokenizer["pre_tokenizer"] = {"pretokenizers": steps}
+    hub.files["tokenizer.json"] = json.dumps(tokenizer).encode()
+    with pytest.raises(ConfigurationError, match="its tokenizer"):
+        await LocalChat("toy/model").load()
+
+
+async def test_a_template_in_a_file_of_its_own_is_used(hub):
+    hub.files["chat_template.jinja"] = b"{{ 'x' * 200 }}{{ messages[0].content }}"
+    settings = {"max_tokens": 1, "extra": {"grammar": "root ::= [a-z]+"}}
+    result = await Kernel(LocalChat("toy/model")).invoke_prompt("hi", settings=settings)
+    assert result.usage.input_tokens == 202
+
+
 async def test_damaged_weights_are_an_error(cache, toy_folder):
     weights = toy_folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])

@@ -8,7 +8,7 @@ import msgspec
 
 from kernlet.errors import ConfigurationError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::(\S+))?", re.ASCII)
 

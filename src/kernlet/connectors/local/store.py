@@ -12,7 +12,7 @@ from typing import Any
 from kernlet.connectors.local.sources import OnHub, Source
 from kernlet.errors import ConfigurationError, UnavailableError, import_extra
 
-# Raise it when the layout or the conversion changes, so that old entries are not used.
+# Raise it when a change of layout or conversion makes old entries wrong, so that they are not used.
 CACHE_VERSION = "v1"
 USUAL_QUANTISATION = "Q4_K_M"
 
@@ -145,6 +145,8 @@ def _convert(
             need(file)
         convert.check(folder, name)  # before the weights, which may be many gigabytes
         need(convert.WEIGHTS)
+        if get:
+            get(convert.TEMPLATE)
         convert.convert(folder, target)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         shutil.rmtree(work)  # or the next attempt would read the same damaged files
