@@ -1,11 +1,12 @@
 """Measures a local model's function calls on Berkeley Function Calling Leaderboard questions.
 
-    python benchmarks/bfcl.py FOLDER [--split dev] [--model NAME] [--method auto tools-alone]
+    python benchmarks/bfcl.py FOLDER [--split dev] [--model NAME] [--method auto native]
 
 FOLDER holds simple_python.jsonl, multiple.jsonl and irrelevance.jsonl. Each line has BFCL's `id`,
 `question` and `function`, and its possible answers as `ground_truth`. A hash of the id puts each
 case in the dev or the held-out half. Tune on dev only. The checker is ours, so the scores are not
-leaderboard figures.
+leaderboard figures. The exit code is 1 if the default model, with `auto` on the whole held-out
+sample, gets fewer than 104 of 120 right.
 """
 
 import argparse
@@ -15,17 +16,14 @@ import json
 import random
 import re
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from jsonschema import Draft202012Validator
-from msgspec.structs import replace
 
 from kernlet.connectors import LocalChat
 from kernlet.connectors.local.sources import DEFAULT_MODEL
-from kernlet.connectors.names import wire_name
 from kernlet.contents import FunctionCall, Message
 from kernlet.errors import ServiceError
 from kernlet.services import ChatRequest, Tool, Toolset
@@ -35,7 +33,7 @@ Json = dict[str, Any]
 
 SAMPLE = {"simple_python": 60, "multiple": 30, "irrelevance": 30}
 SEED = 0
-TARGET = 0.98
+TARGET = 104
 TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 
@@ -96,39 +94,27 @@ def is_right(calls: list[FunctionCall], truth: list[Json]) -> bool:
     )
 
 
-def request_for(case: Json, tools: Toolset, method: str) -> ChatRequest:
+def request_for(case: Json, tools: Toolset) -> ChatRequest:
     messages = [Message.of(turn["role"], turn["content"]) for turn in case["question"][0]]
     # Only the calls are judged, so an answer in words need not run long.
-    settings = {"temperature": 0, "max_tokens": 200}
-    if method != "tools-alone":
-        return ChatRequest(messages, PromptExecutionSettings.of(settings), tools)
-    # `extra` takes the tools to llama.cpp as any OpenAI client would, past the emulation.
-    functions = [
-        {"name": wire_name(t.name), "description": t.description, "parameters": t.parameters}
-        for t in tools
-    ]
-    extra = {"tools": [{"type": "function", "function": function} for function in functions]}
-    return ChatRequest(messages, PromptExecutionSettings.of(settings | {"extra": extra}))
+    return ChatRequest(messages, PromptExecutionSettings(temperature=0, max_tokens=200), tools)
 
 
 async def measure(options: argparse.Namespace, method: str) -> Counter[str]:
-    service = LocalChat(options.model, function_calling=method.replace("tools-alone", "auto"))
+    service = LocalChat(options.model, function_calling=method)
     await service.load()
     total: Counter[str] = Counter()
     for category in SAMPLE:
         counts: Counter[str] = Counter()
-        began = time.perf_counter()
-        for case in sample(options.folder, category, options.split):
+        for case in sample(options.folder, category, options.split)[:: options.every]:
             tools = Toolset(
                 Tool(f["name"], f["description"], json_schema(f["parameters"]))
                 for f in case["function"]
             )
             try:
-                calls = (await service.complete(request_for(case, tools, method))).message.calls
+                calls = (await service.complete(request_for(case, tools))).message.calls
             except ServiceError as error:  # an attempt that came to nothing is an invalid call
                 calls = [FunctionCall("", error=str(error))]
-            names = {wire_name(name): name for name in tools.by_name}
-            calls = [replace(call, name=names.get(call.name, call.name)) for call in calls]
             valid = sum(is_valid(call, tools) for call in calls)
             right = valid == len(calls) and is_right(calls, case["ground_truth"])
             counts.update(cases=1, calls=len(calls), valid=valid, right=int(right))
@@ -136,10 +122,9 @@ async def measure(options: argparse.Namespace, method: str) -> Counter[str]:
                 made = [(call.name, call.raw_arguments or call.arguments) for call in calls]
                 verdict = "wrong" if valid == len(calls) else "INVALID"
                 print(verdict, case["id"], made, case["ground_truth"], file=sys.stderr)
-        seconds = (time.perf_counter() - began) / counts["cases"]
         print(
             f"| {method} | {category} | {counts['cases']} | {counts['calls']} "
-            f"| {counts['valid']} | {counts['right']} | {seconds:.1f} |",
+            f"| {counts['valid']} | {counts['right']} |",
             flush=True,
         )
         total += counts
@@ -152,21 +137,25 @@ async def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--split", choices=["held-out", "dev"], default="held-out")
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    methods = ["auto", "native", "manual", "likelihood", "tools-alone"]
-    parser.add_argument("--method", nargs="+", choices=methods, default=["auto", "tools-alone"])
+    methods = ["auto", "native", "manual"]
+    parser.add_argument("--method", nargs="+", choices=methods, default=["auto"])
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="run every Nth case")
     parser.add_argument("--verbose", action="store_true", help="show each case that went wrong")
     options = parser.parse_args()
     for category in SAMPLE:
         if not (options.folder / f"{category}.jsonl").is_file():
             parser.error(f"{options.folder} has no {category}.jsonl")
-    print("| Method | Category | Cases | Calls | Valid | Right | Seconds a case |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    print("| Method | Category | Cases | Calls | Valid | Right |")
+    print("| --- | --- | --- | --- | --- | --- |")
     totals = {method: await measure(options, method) for method in options.method}
-    if "auto" not in totals:
-        return 0
-    share = totals["auto"]["valid"] / max(1, totals["auto"]["calls"])
-    print(f"\n{share:.1%} of calls are valid; the target is {TARGET:.0%}.")
-    return int(share < TARGET)
+    print()
+    for method, total in totals.items():
+        print(f"{method}: {total['right']} of {total['cases']} right.")
+    has_target = (options.model, options.split, options.every) == (DEFAULT_MODEL, "held-out", 1)
+    if has_target and "auto" in totals and totals["auto"]["right"] < TARGET:
+        print(f"That is below the target of {TARGET}.")
+        return 1
+    return 0
 
 
 if __name__ == "__main__":

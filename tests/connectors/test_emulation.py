@@ -19,12 +19,11 @@ from kernlet import (
     Usage,
 )
 from kernlet.connectors import EmulatedFunctionCalling
-from kernlet.connectors.emulation.guided import Likelihood
-from kernlet.testing import ScriptedChat
+from kernlet.services import ChatRequest, Tool, Toolset
 from tests.support.chats import AUTO, MANUAL, asking, outputs
 from tests.support.provider import Turn, whole
 
-DONE = '{"calls": []}'
+DONE = '{"call": {"name": "reply.finish", "arguments": {}}}'
 
 
 def add(a: int, b: int) -> int:
@@ -37,7 +36,9 @@ def echo(text: str) -> str:
 
 
 def wants(*calls):
-    return json.dumps({"calls": [{"name": n, "arguments": a} for n, a in calls]})
+    """One call as the schema has it, or a list as from a server that ignores the schema."""
+    entries = [{"name": name, "arguments": arguments} for name, arguments in calls]
+    return json.dumps({"call": entries[0]} if len(entries) == 1 else {"calls": entries})
 
 
 def emulated(provider, *functions):
@@ -84,7 +85,7 @@ async def test_a_result_arrives_as_text_and_is_never_read_as_a_call(provider):
     assert [done.call.name for done in result.call_results] == ["p.echo"]
     ((role, content),) = provider.said
     assert role == "user"
-    assert content.endswith(value)
+    assert f"returned:\n{value}\n\n" in content
 
 
 async def test_only_the_answer_is_streamed(provider):
@@ -99,7 +100,7 @@ async def test_the_callers_settings_shape_the_answer_and_not_the_calls(provider)
     settings = AUTO | {"response_format": schema, "stop": ["}}"], "temperature": 0.5}
     assert (await emulated(provider).invoke_prompt("q", settings=settings)).text == '{"sum": 3}'
     deciding, _, answering = provider.requests
-    assert list(deciding["response_format"]["json_schema"]["schema"]["properties"]) == ["calls"]
+    assert list(deciding["response_format"]["json_schema"]["schema"]["properties"]) == ["call"]
     assert (deciding.get("stop"), deciding["temperature"]) == (None, 0.5)
     assert answering["response_format"]["json_schema"]["schema"] == schema
     assert answering["stop"] == ["}}"]
@@ -144,7 +145,7 @@ async def test_calls_are_read_from_a_server_that_ignores_the_schema(provider, te
     assert [(call.name, call.arguments) for call in result.calls] == [("p.add", {"a": 1, "b": 2})]
 
 
-@pytest.mark.parametrize("finish", ["stop", "length"])
+@pytest.mark.parametrize("reply.finish", ["stop", "length"])
 async def test_prose_means_that_no_function_is_needed(provider, finish):
     provider.script(Turn("No need for that.", finish=finish), "Hello.")
     assert (await emulated(provider).invoke_prompt("q", settings=AUTO)).text == "Hello."
@@ -194,12 +195,12 @@ async def test_a_bad_call_goes_back_to_the_model_as_a_failure(provider, call):
 
 
 async def test_a_required_call_is_insisted_on_in_the_first_round_only(provider):
-    provider.script(DONE, wants(("p.add", {"a": 1, "b": 2})), DONE, "3")
+    provider.script('{"call": null}', wants(("p.add", {"a": 1, "b": 2})), DONE, "3")
     settings = {"function_call_behavior": FunctionCallBehavior.require("p.add")}
     result = await emulated(provider).invoke_prompt("q", settings=settings)
     assert [done.value for done in result.call_results] == [3]
     first = provider.requests[0]["response_format"]["json_schema"]["schema"]
-    assert not Draft202012Validator(first).is_valid({"calls": []})
+    assert not Draft202012Validator(first).is_valid(json.loads(DONE))
 
 
 async def test_with_calls_forbidden_there_is_one_plain_request(provider):
@@ -245,32 +246,49 @@ async def test_images_reach_the_service(provider):
     assert all("image_url" in json.dumps(body) for body in provider.requests)
 
 
-class Scoring(ScriptedChat):
-    """An engine to which any text but a greeting looks like a request for `reset`."""
-
-    tiny = True
-
-    async def guide(self):
-        return self
-
-    async def score(self, prompts, text):
-        fits = ["reset" in prompt and "Hello" not in text for prompt in prompts]
-        return [Likelihood([-1.0 if fit else -50.0], Usage()) for fit in fits]
+async def test_the_schema_admits_one_call_or_the_answer_and_never_a_list(provider):
+    provider.script(DONE, "ok")
+    await emulated(provider).invoke_prompt("q", settings=AUTO)
+    schema = provider.requests[0]["response_format"]["json_schema"]["schema"]
+    one = ("p.echo", {"text": "a"})
+    replies = [DONE, wants(one), wants(one, one)]
+    admitted = [Draft202012Validator(schema).is_valid(json.loads(reply)) for reply in replies]
+    assert admitted == [True, True, False]
 
 
-async def test_a_correction_is_not_scored_as_if_the_user_had_asked_it():
-    def reset() -> None: ...
+async def test_a_repeated_call_runs_once_in_a_turn_and_again_in_the_next(provider):
+    first, second = ("p.echo", {"text": "a"}), ("p.echo", {"text": "b"})
+    provider.script(wants(first, first), wants(second), wants(first), "Done.")
+    kernel, history = emulated(provider), asking()
+    assert (await kernel.chat(history, AUTO)).text == "Done."
+    assert outputs(history) == ["a", "b"]
+    provider.script(wants(first), DONE, "Done again.")
+    history.add_user_message("Once more")
+    await kernel.chat(history, AUTO)
+    assert outputs(history) == ["a", "b", "a"]
 
-    kernel = Kernel(EmulatedFunctionCalling(Scoring("Hi", '{"a": 1}')))
-    kernel.add_plugin([reset], "p")
-    result = await kernel.invoke_prompt("Hello", settings=AUTO, output=dict[str, int])
-    assert (result.value, result.call_results) == ({"a": 1}, [])
+
+async def test_a_function_may_have_the_name_that_stands_for_the_answer(provider):
+    provider.script(DONE)
+    tools = Toolset([Tool("reply.finish", "Finish the order.", {})])
+    service = EmulatedFunctionCalling(provider.service())
+    reply = await service.complete(ChatRequest(list(asking()), tools=tools))
+    assert [call.name for call in reply.message.calls] == ["reply.finish"]
+
+
+@pytest.mark.parametrize("method", ["auto", "manual"])
+@pytest.mark.parametrize("nothing", ['{"call": null}', '{"calls": []}'])
+async def test_an_empty_decision_leads_to_the_answer(provider, method, nothing):
+    provider.script(nothing, "Hello.")
+    kernel = Kernel(EmulatedFunctionCalling(provider.service(), method=method))
+    kernel.add_plugin([add], "p")
+    assert (await kernel.invoke_prompt("q", settings=AUTO)).text == "Hello."
 
 
 def test_what_cannot_work_is_refused_at_once(provider):
-    with pytest.raises(ConfigurationError, match="cannot score"):
+    with pytest.raises(ConfigurationError, match=r"was removed.*Leave method out"):
         EmulatedFunctionCalling(provider.service(), method="likelihood")
     with pytest.raises(ConfigurationError, match="Did you mean 'manual'"):
         EmulatedFunctionCalling(provider.service(), method="manul")
     with pytest.raises(ConfigurationError, match="chat service, not a str"):
-        EmulatedFunctionCalling("openai:gpt-4o")
+        EmulatedFunctionCalling("local:")

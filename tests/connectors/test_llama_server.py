@@ -17,8 +17,8 @@ from kernlet import (
 from kernlet.connectors import OpenAIChat, OpenAIText
 from kernlet.connectors.local.process import Worker
 from kernlet.connectors.local.protocol import Order
-from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
-from tests.support.chats import asking
+from kernlet.connectors.local.sources import locate
+from tests.support.chats import SMOL, asking
 
 pytestmark = pytest.mark.model
 
@@ -40,7 +40,7 @@ TEMPLATE = """\
 
 @pytest.fixture(scope="module")
 def server():
-    worker = Worker(Order(locate(DEFAULT_MODEL), context_length=1024, chat_template=TEMPLATE))
+    worker = Worker(Order(locate(SMOL), context_length=1024, chat_template=TEMPLATE))
     ready = run_sync(worker.ready())
     yield {"base_url": f"{ready.address}/v1", "api_key": ready.key}
     worker.stop()

@@ -2,6 +2,8 @@ from kernlet import ChatHistory
 
 AUTO = {"function_call_behavior": "auto"}
 MANUAL = {"function_call_behavior": "manual"}
+# For tests that need only some model. It is quicker than the default.
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def asking(question="question"):

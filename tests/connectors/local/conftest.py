@@ -9,12 +9,13 @@ import pytest
 
 from kernlet import run_sync
 from kernlet.connectors import LocalChat, LocalText
+from tests.support.chats import SMOL
 
 
 @pytest.fixture(scope="package")
 def smol():
-    """The default model, loaded once."""
-    service = LocalChat()
+    """A model that was not trained for calls, loaded once."""
+    service = LocalChat(SMOL)
     yield service
     service.close()
 

@@ -14,13 +14,19 @@ import pytest
 from kernlet import ConfigurationError, Kernel, UnavailableError
 from kernlet.connectors import LocalChat
 from kernlet.testing import forbid_real_requests
+from tests.support.chats import SMOL
 
 LETTERS = {"ignore_eos": True, "grammar": "root ::= [a-z]+"}
 SHORT = {"max_tokens": 3, "extra": LETTERS}
 
 
+async def ready_of(service):
+    """No public name gives away the address or the key."""
+    return (await service._direct.engine.model()).ready
+
+
 async def address_of(service):
-    return (await service.guide()).ready.address
+    return (await ready_of(service)).address
 
 
 def closes(address):
@@ -71,7 +77,7 @@ async def test_a_tiny_model_is_stopped_unless_told_otherwise(toy):
 
 async def test_the_port_needs_a_key_that_is_never_shown(toy):
     service = LocalChat(toy)
-    ready = (await service.guide()).ready
+    ready = await ready_of(service)
     url = f"{ready.address}/v1/completions"
     async with aiohttp.request("POST", url, json={"prompt": "a"}) as reply:
         assert reply.status == 401
@@ -103,7 +109,7 @@ async def test_closing_or_dropping_a_service_ends_its_process(toy):
 
 @pytest.mark.model
 async def test_a_process_that_ends_mid_reply_is_an_outage_and_is_started_again():
-    service = LocalChat()
+    service = LocalChat(SMOL)
     kernel = Kernel(service)
     with pytest.raises(UnavailableError, match="local:"):
         async for _ in kernel.invoke_prompt_stream("hi", settings={"extra": LETTERS}):
@@ -112,13 +118,13 @@ async def test_a_process_that_ends_mid_reply_is_an_outage_and_is_started_again()
 
 
 PROGRAM = """
-import asyncio
+import asyncio, sys
 from kernlet import Kernel
 from kernlet.connectors import LocalChat
 
 async def main():
-    service = LocalChat()
-    address = (await service.guide()).ready.address
+    service = LocalChat(sys.argv[1])
+    address = (await service._direct.engine.model()).ready.address
     endless = {"max_tokens": 8000, "extra": {"ignore_eos": True}}
     async for _ in Kernel(service).invoke_prompt_stream("Tell a story", settings=endless):
         print(address, flush=True)
@@ -136,7 +142,7 @@ except KeyboardInterrupt:
 def test_the_model_ends_promptly_and_quietly_with_its_program(smol, name, code):
     asyncio.run(smol.load())  # so that the program has nothing to download
     with subprocess.Popen(
-        [sys.executable, "-W", "error", "-c", PROGRAM],
+        [sys.executable, "-W", "error", "-c", PROGRAM, SMOL],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -156,6 +162,7 @@ def test_the_model_ends_promptly_and_quietly_with_its_program(smol, name, code):
         ({"context_length": "8k"}, "context_length"),
         ({"context_length": 4096}, "at most 1024"),
         ({"function_calling": "nativ"}, "Did you mean 'native'"),
+        ({"function_calling": "likelihood"}, "was removed.*Leave function_calling out"),
         ({"chat_template": "{% for %}"}, "template"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Chat and text on the default model."""
+"""Chat and text on a real model."""
 
 import asyncio
 import json
@@ -18,7 +18,7 @@ from kernlet import (
     PromptExecutionSettings,
 )
 from kernlet.connectors import LocalChat, LocalText
-from tests.support.chats import asking
+from tests.support.chats import SMOL, asking
 
 pytestmark = pytest.mark.model
 
@@ -36,7 +36,7 @@ async def test_it_answers_with_usage(smol, chat):
     assert "Paris" in result.text
     assert result.usage.input_tokens > 7
     assert 0 < result.usage.output_tokens <= 20
-    assert result.metadata["model"] == "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert result.metadata["model"] == SMOL
 
 
 async def test_it_sees_earlier_turns(smol):
@@ -66,7 +66,7 @@ async def test_a_timeout_stops_a_generation_that_is_not_streamed(smol):
 
 
 async def test_loading_leaves_the_event_loop_free():
-    loading = asyncio.create_task(LocalChat().load())
+    loading = asyncio.create_task(LocalChat(SMOL).load())
     began, ticks = time.perf_counter(), 0
     while not loading.done():
         await asyncio.sleep(0.005)
@@ -86,8 +86,8 @@ async def test_a_response_format_is_enforced(smol, chat):
 
 
 async def test_several_choices(smol):
-    result = await Kernel(smol).invoke_prompt("Hi", settings={"choices": 2, "max_tokens": 3})
-    assert len(result.choices) == 2
+    result = await Kernel(smol).invoke_prompt("Hi", settings={"choices": 5, "max_tokens": 3})
+    assert len(result.choices) == 5
     with pytest.raises(ConfigurationError, match="at most 5 choices"):
         await Kernel(smol).invoke_prompt("Hi", settings={"choices": 6})
 

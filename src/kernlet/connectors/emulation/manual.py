@@ -1,14 +1,20 @@
-"""The method for capable models: a function manual in the prompt, and calls written as JSON."""
+"""A function manual in the prompt, and calls written as JSON.
+
+The model makes one decision at a time. Asked for a list of calls, a small model goes on listing
+until it is cut off, and it seldom leaves a list empty. So making no call is a choice among decoys.
+"""
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from kernlet.connectors.base import Reporter
 from kernlet.connectors.drafts import CallDraft
-from kernlet.connectors.emulation.transcript import add, retell
+from kernlet.connectors.emulation.decoys import ANSWER, DO_NOT, FINISH, named_apart
+from kernlet.connectors.emulation.transcript import add, ends_with_result, retell
 from kernlet.contents import FunctionCall, Message, Usage, to_text
 from kernlet.contents.messages import new_call_id
 from kernlet.errors import ServiceError
@@ -17,13 +23,13 @@ from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, ChatService, Reply, Toolset
 
 _ATTEMPTS = 3
-_MOST_CALLS = 16
-_FORM = '{"calls": [{"name": "<function>", "arguments": {"<parameter>": <value>}}]}'
+_FORM = '{"call": {"name": "<function>", "arguments": {"<parameter>": <value>}}}'
 _MANUAL = "You can call these functions. Their parameters are given as JSON Schema.\n\n"
-_ASK = f"Do not answer yet. Reply with only JSON that lists the calls to make now: {_FORM}"
-_MAY = 'If no function is needed, or the results above are enough, reply {"calls": []}'
-_MUST = "You must call a function."
-_ONE = "List one call at most."
+_RULE = f"Choose the one function to call next. Reply with only JSON: {_FORM}"
+_NEXT = "Call {finish}, unless my request needs another call. My request was: {request}"
+# A name is written token by token. With one prefix, the decoys' chances add up at the first token,
+# as those of a plugin's functions do.
+_PREFIX = "reply."
 # Nothing yet, as from a model that is still reasoning, or the JSON before its first value.
 _OPENING = re.compile(r"""\s*+(`+\w*)?[\s\[{]*(["']\w*["']?\s*)?""")
 
@@ -38,9 +44,8 @@ class Manual:
     async def decide(self, request: ChatRequest) -> tuple[list[FunctionCall], Usage]:
         """The calls to make now. A wrong name or argument is left for the loop to send back."""
         required = request.tool_choice == "required"
-        single = request.settings.parallel_calls is False
-        messages = _prompt(request, " ".join([_ASK, *[_ONE] * single, _MUST if required else _MAY]))
-        schema = _schema(request.tools, int(required), 1 if single else _MOST_CALLS)
+        decoys = named_apart([] if required else [ANSWER, DO_NOT, FINISH], request.tools, _PREFIX)
+        messages, schema = _prompt(request, decoys), _schema(request.tools, decoys)
         usage = Usage()
         for _ in range(_ATTEMPTS):
             reply = await self._ask(request, messages, schema)
@@ -48,7 +53,9 @@ class Manual:
             if reply.finish_reason in ("content_filter", "refusal") and not required:
                 return [], usage  # the request for the answer meets the same end, and shows it
             try:
-                calls = _read(reply.message.text)
+                calls = [
+                    call for call in _read(reply.message.text) if call.name not in decoys.by_name
+                ]
                 if required and not calls:
                     raise ValueError("it calls no function")
                 if reply.finish_reason == "length" and _OPENING.fullmatch(reply.message.text):
@@ -59,7 +66,11 @@ class Manual:
                     break
                 problem = str(error)
             else:
-                return calls[:1] if single else calls, usage
+                # A model that asks again for what it has been given has nothing more to do.
+                calls = _without_repeats(calls, [] if required else _made(request.messages))
+                if request.settings.parallel_calls is False:
+                    calls = calls[:1]
+                return calls, usage
             mend = f"That reply cannot be used: {problem}. Reply with only JSON: {_FORM}"
             messages = [*messages, Message.of("assistant", reply.message.text)]
             messages.append(Message.of("user", mend))
@@ -89,21 +100,48 @@ class Manual:
         return reply
 
 
-def _prompt(request: ChatRequest, question: str) -> list[Message]:
+def _made(messages: Sequence[Message]) -> list[FunctionCall]:
+    """The calls since the user last spoke."""
+    calls: list[FunctionCall] = []
+    for message in messages:
+        if message.begins_turn:
+            calls = []
+        calls += message.calls
+    return calls
+
+
+def _without_repeats(calls: list[FunctionCall], made: list[FunctionCall]) -> list[FunctionCall]:
+    seen = [(call.name, call.arguments) for call in made]
+    new = []
+    for call in calls:
+        if (call.name, call.arguments) not in seen:
+            seen.append((call.name, call.arguments))
+            new.append(call)
+    return new
+
+
+def _prompt(request: ChatRequest, decoys: Toolset) -> list[Message]:
     entries = (
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-        for tool in request.tools
+        for tool in [*decoys, *request.tools]
     )
-    rest = retell(request.messages)
+    manual = _MANUAL + "\n".join(map(to_text, entries)) + "\n\n" + _RULE
+    rest = retell(request.messages, show_calls=True)
     messages = [rest.pop(0)] if rest and rest[0].role in ("system", "developer") else []
     role = messages[0].role if messages else "system"
-    add(messages, Message.of(role, _MANUAL + "\n".join(map(to_text, entries))))
+    add(messages, Message.of(role, manual))
     messages += rest
-    add(messages, Message.of("user", question))
+    if decoys and ends_with_result(request.messages):
+        *_, finish = decoys
+        asked = [message.text for message in request.messages if message.begins_turn]
+        reminder = _NEXT.format(finish=finish.name, request="".join(asked[-1:]))
+        add(messages, Message.of("user", reminder))
+    elif any(message.role == "assistant" for message in rest):
+        add(messages, Message.of("user", _RULE))  # or it would imitate its answers in words
     return messages
 
 
-def _schema(tools: Toolset, fewest: int, most: int) -> Json:
+def _schema(tools: Toolset, decoys: Toolset) -> Json:
     def record(**fields: Json) -> Json:
         closed = {"required": list(fields), "additionalProperties": False}
         return {"type": "object", "properties": fields} | closed
@@ -114,21 +152,26 @@ def _schema(tools: Toolset, fewest: int, most: int) -> Json:
         arguments = hoist({"type": "object"} | tool.parameters, definitions)
         name = {"type": "string", "enum": [tool.name]}
         options.append(record(name=name, arguments=arguments))
-    calls = {"type": "array", "items": {"anyOf": options}, "minItems": fewest, "maxItems": most}
-    return record(calls=calls) | {"$defs": definitions}
+    if decoys:  # nobody reads their arguments, so the model is spared writing them
+        name = {"type": "string", "enum": list(decoys.by_name)}
+        options.append(record(name=name, arguments=record()))
+    return record(call={"anyOf": options}) | {"$defs": definitions}
 
 
 def _read(text: str) -> list[FunctionCall]:
     """The calls in a reply, which may stand among prose. One that attempts none has none."""
-    attempt = re.search(r"""(\[\s*)?\{\s*["']?(calls|name|function|arguments)["']?\s*:""", text)
+    attempt = re.search(r"""(\[\s*)?\{\s*["']?(calls?|name|function|arguments)["']?\s*:""", text)
     if attempt is None:
         return []
     try:
         found, _ = json.JSONDecoder().raw_decode(text, attempt.start())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not valid JSON ({error})") from None
-    # Models often leave out the wrapping.
-    entries = found.get("calls", [found]) if isinstance(found, dict) else found
+    # A model that is not held to the schema often leaves out the wrapping, or lists several calls.
+    if isinstance(found, dict) and "call" in found:
+        entries = [] if found["call"] is None else [found["call"]]
+    else:
+        entries = found.get("calls", [found]) if isinstance(found, dict) else found
     if not isinstance(entries, list):
         raise ValueError('"calls" is not a list')
     return [_call(entry) for entry in entries]

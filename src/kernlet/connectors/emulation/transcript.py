@@ -9,11 +9,12 @@ def has_calls(messages: Sequence[Message]) -> bool:
     return any(message.output or message.calls for message in messages)
 
 
-def retell(messages: Sequence[Message]) -> list[Message]:
+def retell(messages: Sequence[Message], *, show_calls: bool = False) -> list[Message]:
     """Each call and its result become text on the user's side.
 
-    No assistant turn shows a call, so the model has none to imitate in its answer. Neighbours of
-    one role are joined, since many chat templates insist that roles alternate.
+    No assistant turn shows a call, so the model has none to imitate in its answer. To choose the
+    next call it does need to see that it made the others, and `show_calls` adds those turns.
+    Neighbours of one role are joined, since many chat templates insist that roles alternate.
     """
     calls: dict[str, FunctionCall] = {}
     plain: list[Message] = []
@@ -21,6 +22,8 @@ def retell(messages: Sequence[Message]) -> list[Message]:
         calls |= {call.id: call for call in message.calls}
         if output := message.output:
             message = Message("user", (_result(output, calls.get(output.call_id)),))
+        elif message.calls and show_calls:
+            message = Message(message.role, ("\n".join(map(_as_json, message.calls)),))
         elif message.calls:
             if not message.text:
                 continue
@@ -36,6 +39,14 @@ def add(messages: list[Message], message: Message) -> None:
         before = [part for part in messages.pop().parts if isinstance(part, str | Image)]
         message = Message(role, (*before, "\n\n", *message.parts))
     messages.append(message if message.role == role else Message(role, message.parts))
+
+
+def ends_with_result(messages: Sequence[Message]) -> bool:
+    return bool(messages) and messages[-1].output is not None
+
+
+def _as_json(call: FunctionCall) -> str:
+    return to_text({"call": {"name": call.name, "arguments": call.arguments}})
 
 
 def _result(output: FunctionOutput, call: FunctionCall | None) -> str:

@@ -1,26 +1,22 @@
 """A loaded model: the requests that llama.cpp's server takes, over the shared HTTP transport."""
 
-import asyncio
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 
-from kernlet.connectors.emulation.guided import Likelihood
 from kernlet.connectors.local.process import Worker
-from kernlet.connectors.local.protocol import MAIN_SLOT, SCORING_SLOTS, Order, Ready
-from kernlet.connectors.openai.chat_replies import ChatDecoder
+from kernlet.connectors.local.protocol import MAIN_SLOT, Order, Ready
 from kernlet.contents import Emit
 from kernlet.schema.structure import Json
-from kernlet.services import Reply
-from kernlet.transport.decoders import Decoder, WholeDecoder
+from kernlet.transport.decoders import Decoder
 from kernlet.transport.endpoint import Endpoint, encode
 
 T = TypeVar("T")
 
-# Below this size a model cannot follow a function manual, strays, and seldom knows when to stop.
+# Below this size a model calls functions too readily, strays, and seldom knows when to stop.
 TINY_PARAMETERS = 1_000_000_000
 _TINY_DEFAULTS: Json = {"max_tokens": 512, "temperature": 0.2}
 _USUAL_DEFAULTS: Json = {"max_tokens": 4096}
@@ -31,7 +27,7 @@ _ROLE_MARK = r"<\|\w+\|>"
 
 
 class Model:
-    """A model that is being served. It is also the `Guide` of the likelihood method."""
+    """A model that is being served."""
 
     def __init__(self, worker: Worker, ready: Ready, name: str) -> None:
         self._worker = worker  # its process lasts while anyone holds the model
@@ -70,43 +66,6 @@ class Model:
         """Run one request. Cancelling it closes the connection, which stops the generation."""
         body = {"id_slot": MAIN_SLOT} | (_TINY_DEFAULTS if self.tiny else _USUAL_DEFAULTS) | body
         return await self._endpoint.post(path, body, decoder, emit)
-
-    async def write(self, prompt: str, grammar: str, max_tokens: int) -> Reply:
-        return await self.post(
-            "/completions", self._guided(prompt, grammar) | {"max_tokens": max_tokens}, ChatDecoder
-        )
-
-    async def score(self, prompts: Sequence[str], text: str) -> list[Likelihood]:
-        # The server gives no probabilities for a prompt, so the model is made to write the text.
-        forced = f"start: {encode(self.defuse(text)).decode()}"
-        waiting = iter(enumerate(prompts))
-        scores: dict[int, Likelihood] = {}
-
-        async def work(slot: int) -> None:
-            for index, prompt in waiting:
-                body = self._guided(prompt, forced) | {"n_probs": 1, "id_slot": slot}
-                scores[index] = await self.post("/completions", body, lambda: WholeDecoder(_score))
-
-        lanes = [asyncio.ensure_future(work(slot)) for slot in SCORING_SLOTS]
-        try:
-            await asyncio.gather(*lanes)
-        finally:
-            for lane in lanes:
-                lane.cancel()
-        return [scores[index] for index in range(len(prompts))]
-
-    def _guided(self, prompt: str, grammar: str) -> Json:
-        grammar = f"%llguidance {{}}\n{grammar}"
-        return {"prompt": self.defuse(prompt), "grammar": grammar, "temperature": 0}
-
-
-def _score(payload: Json) -> Likelihood:
-    tokens = payload["choices"][0]["logprobs"]["content"]
-    # The last token is the end of the text, which has no bytes.
-    logprobs = [token["logprob"] for token in tokens if token["bytes"]]
-    reply = ChatDecoder()
-    reply.read_body(encode(payload))
-    return Likelihood(logprobs, reply.finish().usage)
 
 
 class Engine:

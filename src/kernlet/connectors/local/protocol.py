@@ -5,9 +5,12 @@ import msgspec
 from kernlet.connectors.local.sources import Source
 
 # llama.cpp's slots. Every generation queues for the first, so that it has the whole context and
-# finds the conversation's prefix cached. The others score short texts side by side.
+# finds the conversation's prefix cached. Each further choice of a reply takes another slot, and
+# the relevance check borrows one. Those share `SPARE_TOKENS` of context.
+SLOTS = 5
 MAIN_SLOT = 0
-SCORING_SLOTS = (1, 2, 3, 4)
+SPARE_SLOT = 1
+SPARE_TOKENS = 2048
 
 
 class Order(msgspec.Struct, frozen=True):

@@ -7,21 +7,20 @@ from msgspec.structs import replace
 
 from kernlet.connectors.base import Reporter
 from kernlet.connectors.emulation import EmulatedFunctionCalling
-from kernlet.connectors.emulation.guided import Guide
+from kernlet.connectors.emulation.service import check_method
 from kernlet.connectors.local.engine import Engine
-from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
+from kernlet.connectors.local.protocol import SLOTS, Order
+from kernlet.connectors.local.relevance import RelevanceCheck
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
 from kernlet.connectors.openai.chat import ChatCodec
-from kernlet.contents import Emit, Image
+from kernlet.contents import Emit, Image, Usage
 from kernlet.errors import ArgumentError, ConfigurationError
-from kernlet.options import check_names, one_of, whole_number
+from kernlet.options import check_names, whole_number
 from kernlet.schema.structure import Json
-from kernlet.services import ChatRequest, Reply
+from kernlet.services import ChatRequest, ChatService, Reply
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 
-FunctionCalling = Literal["auto", "native", "manual", "likelihood"]
-
-_MOST_CHOICES = 1 + len(SCORING_SLOTS)
+FunctionCalling = Literal["auto", "native", "manual"]
 
 
 class Options(TypedDict, total=False):
@@ -48,9 +47,6 @@ class _Direct:
         self._report = Reporter(name)
         self._codec = ChatCodec(model_id, name, self._report)
 
-    async def guide(self) -> Guide:
-        return await self.engine.model()
-
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
         body = self._encode(request, emit)
         if isinstance(body.get("tool_choice"), dict):
@@ -73,8 +69,8 @@ class _Direct:
         body = self._codec.encode(request, stream=emit is not None)
         if body.pop("user", None):
             self._report.dropped("user")
-        if body.get("n", 1) > _MOST_CHOICES:
-            raise ConfigurationError(f"A local model gives at most {_MOST_CHOICES} choices.")
+        if body.get("n", 1) > SLOTS:
+            raise ConfigurationError(f"A local model gives at most {SLOTS} choices.")
         return body
 
     async def _post(self, path: str, body: Json, request: ChatRequest, emit: Emit | None) -> Reply:
@@ -116,9 +112,11 @@ class LocalChat(_LocalService):
 
     Args:
         model: A GGUF file, `owner/repository` or `owner/repository:quantisation` on the
-            Hugging Face hub, or safetensors of the SmolLM2 family, there or in a folder.
-        function_calling: `"auto"` is `"native"` if the chat template takes tools, and otherwise
-            `EmulatedFunctionCalling`, whose methods are `"manual"` and `"likelihood"`.
+            Hugging Face hub, or safetensors of SmolLM2 or a dense Granite 4.0 model,
+            there or in a folder.
+        function_calling: `"native"` uses the chat template's tools, and `"manual"` uses
+            `EmulatedFunctionCalling`. `"auto"` is native if the template takes tools, and then
+            checks that the calls of a model under a billion parameters were asked for.
         chat_template: Jinja source to use instead of the model's own.
     """
 
@@ -131,33 +129,42 @@ class LocalChat(_LocalService):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(model, chat_template, options)
-        one_of("function_calling", function_calling, get_args(FunctionCalling))
+        check_method("function_calling", function_calling, get_args(FunctionCalling))
         self._function_calling = function_calling
-        method = "auto" if function_calling == "native" else function_calling
-        self._emulated = EmulatedFunctionCalling(self._direct, method=method)
-
-    async def guide(self) -> Guide:
-        """The loaded model, for `EmulatedFunctionCalling` to score and steer."""
-        return await self._direct.guide()
+        self._emulated = EmulatedFunctionCalling(self._direct)
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
         if any(type(part) is Image for message in request.messages for part in message.parts):
             raise ArgumentError(f"local:{self.model_id} cannot be sent images.")
-        service = self._direct if await self._is_native(request) else self._emulated
-        return await service.complete(request, emit)
-
-    async def _is_native(self, request: ChatRequest) -> bool:
-        if self._function_calling not in ("auto", "native"):
-            return False
-        takes_tools = (await self._direct.engine.model()).ready.takes_tools
-        if request.tools and self._function_calling == "native" and not takes_tools:
+        model = await self._direct.engine.model()
+        if request.tools and self._function_calling == "native" and not model.ready.takes_tools:
             raise ConfigurationError(
                 f"The chat template of {self.model_id} takes no tools. "
                 "Leave function_calling as 'auto' to have them emulated."
             )
-        # llama.cpp takes one grammar a request, so a response format would shut out the calls.
-        shaped = request.settings.response_format not in (None, "text")
-        return takes_tools and not (shaped and request.tools)
+        if self._function_calling == "manual" or not model.ready.takes_tools:
+            return await self._emulated.complete(request, emit)
+        service: ChatService = self._direct
+        if self._function_calling == "auto" and model.tiny:
+            service = RelevanceCheck(service)
+        if request.tools and request.settings.response_format not in (None, "text"):
+            return await _calls_or_shaped_answer(service, request, emit)
+        return await service.complete(request, emit)
+
+
+async def _calls_or_shaped_answer(
+    service: ChatService, request: ChatRequest, emit: Emit | None
+) -> Reply:
+    """llama.cpp takes one grammar a request, so a response format would shut out the calls."""
+    usage = Usage()
+    if request.tool_choice != "none":
+        unshaped = replace(request.settings, response_format=None)
+        reply = await service.complete(replace(request, settings=unshaped))
+        if reply.message.calls:
+            return reply
+        usage = reply.usage
+    answer = await service.complete(ChatRequest(request.messages, request.settings), emit)
+    return replace(answer, usage=usage + answer.usage)
 
 
 class LocalText(_LocalService):

@@ -18,13 +18,12 @@ from typing import IO, Any
 import msgspec
 
 from kernlet.connectors.local.header import read_metadata
-from kernlet.connectors.local.protocol import SCORING_SLOTS, Failed, Order, Ready
+from kernlet.connectors.local.protocol import SLOTS, SPARE_TOKENS, Failed, Order, Ready
 from kernlet.connectors.local.store import fetch
 from kernlet.errors import ConfigurationError, KernelError, UnavailableError, import_extra
 
 # Models declare up to a million tokens, and memory for all of them is taken at the start.
 USUAL_CONTEXT = 8192
-_SCORING_ROOM = 512 * len(SCORING_SLOTS)
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 _ERRORS_ONLY = 1
 
@@ -67,10 +66,10 @@ def _serve(llama: Any, order: Order, path: Path, log: IO[bytes]) -> tuple[object
     params = llama.CommonParams()
     params.model.path = str(path)
     params.api_keys = [key]  # or any user, and any web page, could use the port
-    params.n_parallel = 1 + len(SCORING_SLOTS)
+    params.n_parallel = SLOTS
     params.kv_unified = True
     params.kv_unified_per_slot = context
-    params.n_ctx = context + _SCORING_ROOM
+    params.n_ctx = context + SPARE_TOKENS
     params.n_batch = params.n_ubatch  # a cancellation is noticed between batches
     params.cache_ram_mib = 0
     params.ui = params.warmup = params.endpoint_slots = False
