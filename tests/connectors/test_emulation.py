@@ -145,7 +145,7 @@ async def test_calls_are_read_from_a_server_that_ignores_the_schema(provider, te
     assert [(call.name, call.arguments) for call in result.calls] == [("p.add", {"a": 1, "b": 2})]
 
 
-@pytest.mark.parametrize("reply.finish", ["stop", "length"])
+@pytest.mark.parametrize("finish", ["stop", "length"])
 async def test_prose_means_that_no_function_is_needed(provider, finish):
     provider.script(Turn("No need for that.", finish=finish), "Hello.")
     assert (await emulated(provider).invoke_prompt("q", settings=AUTO)).text == "Hello."

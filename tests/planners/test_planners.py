@@ -16,6 +16,7 @@ from kernlet.plugins import MathPlugin
 from kernlet.reducers import MessageReducer
 from kernlet.tokens import estimate_tokens
 from tests.planners.shop import shop_kernel
+from tests.support.chats import SMOL
 from tests.support.provider import Turn, call, calls
 
 PLAN = "{{Shop-times n}}"
@@ -279,7 +280,7 @@ async def test_a_reducer_keeps_the_goal_of_stepwise(provider, kernel):
 @pytest.mark.model
 @pytest.mark.filterwarnings("ignore::kernlet.KernelWarning")
 async def test_on_a_weak_model_both_end_with_a_clear_outcome():
-    kernel, goal = Kernel("local:", plugins=[MathPlugin()]), "Add 17 and 25."
+    kernel, goal = Kernel(f"local:{SMOL}", plugins=[MathPlugin()]), "Add 17 and 25."
     result = await StepwisePlanner(max_tokens=2000, max_iterations=3).execute(kernel, goal)
     assert result.answer.strip()
     try:

@@ -20,7 +20,7 @@ def _decoy(name: str, description: str, parameter: str) -> Tool:
 # After a change of wording, run benchmarks/bfcl.py and benchmarks/restraint.py.
 ANSWER = _decoy(
     "answer_question",
-    "Answer a question of general knowledge, arithmetic or language, or reply to small talk.",
+    "Answer a question of general knowledge, or reply to small talk.",
     "question",
 )
 DO_NOT = _decoy("do_not", "Note that the user does not want something to be done.", "action")

@@ -51,10 +51,12 @@ class RelevanceCheck:
 
     async def _check(self, request: ChatRequest, reply: Reply) -> tuple[bool, Usage]:
         """Whether the reply's calls stand, and what it cost to find out."""
-        names = {call.name for call in reply.message.calls}
-        called = [tool for tool in request.tools if tool.name in names]
-        if not called:
+        names = {call.name for call in reply.message.calls} & request.tools.by_name.keys()
+        if not names:
             return True, Usage()
+        # Earlier calls of a function that is no longer offered would confuse the model.
+        names |= {call.name for message in request.messages for call in message.calls}
+        called = [tool for tool in request.tools if tool.name in names]
         # In the spare slot, the check leaves the conversation cached for the next round.
         fits = reply.usage.input_tokens + _DECOY_TOKENS <= SPARE_TOKENS
         settings = PromptExecutionSettings(
