@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from kernlet import ChatHistory, ConfigurationError, Kernel, Message, OutputError
+from kernlet import ChatHistory, ConfigurationError, Kernel, Media, Message, OutputError
 from kernlet.contents import to_text
 from kernlet.experimental import experimental
 from kernlet.filters import ModelRequest, Next
@@ -139,5 +139,9 @@ class SummaryReducer(Reducer):
 
 def _line(message: Message) -> str:
     """A message as one line of JSON, so that no text can pass for another speaker's."""
-    calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
-    return to_text({message.role: message.text} | ({"calls": calls} if calls else {}))
+    line: dict[str, object] = {message.role: message.text}
+    if message.calls:
+        line["calls"] = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
+    if files := [part.label for part in message.parts if isinstance(part, Media)]:
+        line["files"] = files
+    return to_text(line)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from kernlet.contents import FunctionCall, Image, Message, to_text
+from kernlet.contents import FunctionCall, FunctionOutput, Media, Message, to_text
 from kernlet.services import Tool
 
 __all__ = ["TokenEstimator", "estimate_request", "estimate_tokens"]
@@ -10,7 +10,9 @@ __all__ = ["TokenEstimator", "estimate_request", "estimate_tokens"]
 TokenEstimator = Callable[[str], int]
 
 _PER_MESSAGE = 4
-_PER_IMAGE = 1000
+_PER_FILE = 1000
+# Guesses from a file's size. Providers count pages and seconds, which only a parser could tell.
+_BYTES_PER_TOKEN = {"pdf": 50, "audio": 500, "video": 1000}
 
 
 def estimate_tokens(text: str) -> int:
@@ -28,8 +30,21 @@ def estimate_request(
     for message in messages:
         total += _PER_MESSAGE + estimator(message.text)
         for part in message.parts:
+            if isinstance(part, str):
+                continue
             if isinstance(part, FunctionCall):
                 total += estimator(part.name + to_text(part.arguments))
-            elif isinstance(part, Image):
-                total += _PER_IMAGE
+            elif isinstance(part, Media):
+                total += _estimate_file(part)
+            elif isinstance(part, FunctionOutput):
+                total += sum(map(_estimate_file, part.media))
     return total
+
+
+def _estimate_file(media: Media) -> int:
+    if media.kind == "image" or not media.is_inline:
+        return _PER_FILE
+    size = len(media.url) * 3 // 4  # base64 writes three bytes as four characters
+    if media.kind == "text":
+        return size // 4
+    return max(_PER_FILE, size // _BYTES_PER_TOKEN[media.kind])

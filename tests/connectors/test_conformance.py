@@ -53,7 +53,8 @@ async def test_an_answer_with_its_reasoning_and_usage(vendor, chat):
     vendor.script(Say("It is 東京 🙂", thought="Let me see"))
     result = await chat(vendor.kernel(), asking())
     assert (result.text, result.choices[0].reasoning) == ("It is 東京 🙂", "Let me see")
-    assert (result.usage, result.finish_reason) == (Usage(10, 5, 4, 2), "stop")
+    written = 0 if vendor.name == "gemini" else 1  # it reports no writes to its cache
+    assert (result.usage, result.finish_reason) == (Usage(10, 5, 4, 2, written), "stop")
     assert (result.metadata["id"], result.metadata["model"]) == ("r1", "m")
 
 
@@ -87,7 +88,7 @@ async def test_parallel_calls_over_several_rounds(vendor, chat):
     result = await chat(vendor.kernel(add), history, AUTO)
     assert (result.text, result.usage, outputs(history)[:2]) == (
         "Done",
-        Usage(30, 15, 12, 6),
+        Usage(30, 15, 12, 6, 0 if vendor.name == "gemini" else 3),
         ["42", "777"],
     )
     assert sent(vendor).index('"42"') < sent(vendor).index('"777"')

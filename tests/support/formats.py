@@ -40,7 +40,7 @@ def chat_completions(say, stream, number=0):
     usage = {
         "prompt_tokens": 10,
         "completion_tokens": 5,
-        "prompt_tokens_details": {"cached_tokens": 4},
+        "prompt_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 1},
         "completion_tokens_details": {"reasoning_tokens": 2},
     }
     calls = say.calls
@@ -96,7 +96,7 @@ def responses(say, stream, number=0):
         "usage": {
             "input_tokens": 10,
             "output_tokens": 5,
-            "input_tokens_details": {"cached_tokens": 4},
+            "input_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 1},
             "output_tokens_details": {"reasoning_tokens": 2},
         },
     }

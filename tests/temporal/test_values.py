@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import BaseModel, Field, RootModel, SecretStr, computed_field, field_validator
 
-from kernlet import ArgumentError, FunctionContext, FunctionResult, Image, Kernel, Usage
+from kernlet import ArgumentError, FunctionContext, FunctionResult, Image, Kernel, Media, Usage
 from kernlet.planners import HandlebarsPlan
 from kernlet.plugins.binary import Binary
 from tests.support.chats import AUTO, asking
@@ -88,6 +88,7 @@ VALUES = [
     FunctionResult({"day": date(2027, 1, 2)}, Usage(1, 2), "stop"),
     datetime(2027, 1, 2, tzinfo=ZoneInfo("Europe/Oslo")),
     [Image("https://example.com/a.png")],
+    [Media.from_bytes(b"%PDF-1.4", "application/pdf", name="a.pdf")],
 ]
 
 

@@ -1,8 +1,9 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from kernlet import DocumentError, FunctionCall, Kernel, RateLimitError, run_sync
+from kernlet import DocumentError, FunctionCall, Image, Kernel, Media, RateLimitError, run_sync
 from kernlet.testing import (
     RecordedChat,
     ReplayMismatch,
@@ -74,14 +75,44 @@ async def test_a_run_is_recorded_and_replayed(provider, chat, tmp_path):
 
 
 async def test_format_version_1_keeps_replaying_and_a_mismatch_shows(tmp_path):
-    write(tmp_path, {"a.json": VERSION_1, "b.json": json.loads(VERSION_1) | {"version": 2}})
+    write(tmp_path, {"a.json": VERSION_1, "b.json": json.loads(VERSION_1) | {"version": 3}})
     kernel = Kernel(RecordedChat(tmp_path / "a.json"))
     with pytest.raises(ReplayMismatch, match=r'\n- +"hi"\n\+ +"ho"\n'):
         await kernel.invoke_prompt("ho", settings={"seed": 1})
     result = await kernel.invoke_prompt("hi", settings={"seed": 1})
     assert (result.text, result.finish_reason, result.usage.total_tokens) == ("hello", "length", 3)
-    with pytest.raises(DocumentError, match=r"version 2\. Upgrade"):
+    with pytest.raises(DocumentError, match=r"version 3\. Upgrade"):
         RecordedChat(tmp_path / "b.json")
+
+
+async def test_a_recording_by_the_first_release_replays_with_its_calls_and_images():
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    kernel = Kernel(RecordedChat(Path(__file__).with_name("recording_version_1.json")))
+    kernel.add_plugin([add], "p")
+    history = asking("Add these")
+    history.add_user_message(Image.from_bytes(b"GIF89a"), Image("https://example.com/a.png"))
+    assert (await kernel.chat(history, AUTO)).text == "It is 3."
+    assert outputs(history) == ["3"]
+
+
+async def test_files_are_recorded_as_version_2_and_matched_by_their_content(tmp_path):
+    def fetch() -> Media:
+        return Media.from_bytes(content, "application/pdf", name="a.pdf")
+
+    async def run(service):
+        kernel = Kernel(service)
+        kernel.add_plugin([fetch], "p")
+        return (await kernel.chat(asking(), AUTO)).text
+
+    path, content = tmp_path / "a.json", b"%PDF-1"
+    await run(RecordedChat(path, ScriptedChat(FunctionCall("p.fetch"), "Read."), record=True))
+    assert json.loads(path.read_text())["version"] == 2
+    assert await run(RecordedChat(path)) == "Read."
+    content = b"%PDF-2"
+    with pytest.raises(ReplayMismatch):
+        await run(RecordedChat(path))
 
 
 def test_the_fixtures_as_a_user_meets_them(provider, program, tmp_path):

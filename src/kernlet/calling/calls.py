@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernlet.contents import CallResult, FunctionCall, KernelArguments, to_text
+from kernlet.contents.media import split_media
 from kernlet.errors import (
     ArgumentError,
     FunctionError,
@@ -68,7 +69,7 @@ class CallRunner:
                 raise no_outcome("result")
             return _failed(asked, FunctionError("The run was stopped. This call did not run."))
         if result.call.id != asked.id:  # a filter's cached result, which must answer this call
-            return CallResult(asked, result.text, result.value, result.error)
+            return CallResult(asked, result.text, result.value, result.error, result.media)
         return result
 
     async def _attempt(
@@ -115,7 +116,8 @@ class CallRunner:
             logger.error("%s failed", call.name, exc_info=error)
             return CallResult(call, _FAILED, error=error)
         try:
-            text = _sendable(result.text, function.max_result_size)
+            text, media = split_media(result.text if result.value is None else result.value)
+            text = _sendable(text, function.max_result_size)
         except Exception as error:
             logger.error("The result of %s has no text form", call.name, exc_info=error)
             text = "The function ran, but its result cannot be shown."
@@ -123,7 +125,7 @@ class CallRunner:
         if invocation.decision and invocation.decision.arguments:
             changes = to_text(invocation.decision.arguments)
             text = f"(The approver changed these arguments: {changes})\n{text}"
-        return CallResult(call, text, result.value)
+        return CallResult(call, text, result.value, media=media)
 
 
 def _failed(call: FunctionCall, error: Exception) -> CallResult:

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kernlet.contents import Emit, Image
-from kernlet.errors import ConfigurationError
+from kernlet.contents import Emit
+from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.services import ChatRequest, ChatService, Reply, TextService
 
 _ORIGINAL = "_kernlet_text_service"
@@ -30,12 +30,21 @@ class _Transcribed:
     """A lone message is sent as it is, and several as a transcript for the model to go on with."""
 
     def __init__(self, service: TextService) -> None:
+        from kernlet.connectors.base import Reporter
+
         self._service, self.model_id = service, service.model_id
+        self._report = Reporter(service.model_id)
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
-        messages, settings = request.messages, request.settings
-        if any(isinstance(part, Image) for message in messages for part in message.parts):
-            raise ConfigurationError(f"{self.model_id} is a text service, and cannot take images.")
+        from kernlet.connectors.media import text_only
+
+        settings = request.settings
+        try:
+            messages = text_only(request.messages, self.model_id, self._report)
+        except ArgumentError as error:
+            raise ConfigurationError(
+                f"{error} It is a text service, and cannot take images, PDFs, audio or video."
+            ) from None
         if len(messages) == 1:
             return await self._service.generate(messages[0].text, settings, emit)
         # Only a role's label stands at the start of a line, so no text can pass for one.

@@ -10,10 +10,10 @@ import msgspec
 
 from kernlet import (
     FunctionResult,
-    Image,
     InvocationCancelled,
     Kernel,
     KernelFunction,
+    Media,
     Message,
     run_sync,
 )
@@ -76,7 +76,7 @@ def show_request(request: ChatRequest, as_json: bool) -> None:
     for message in request.messages:
         click.secho(f"[{message.role}]", bold=True)
         for part in message.parts:
-            terminal.write(f"{part!r}\n" if isinstance(part, Image) else f"{part}\n")
+            terminal.write(f"{part!r}\n" if isinstance(part, Media) else f"{part}\n")
     click.secho("[settings]", bold=True)
     for key, value in json.loads(to_text(settings)).items():
         print(f"{key}: {json.dumps(value, ensure_ascii=False)}")

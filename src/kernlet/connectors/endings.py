@@ -39,19 +39,23 @@ def _letters(text: str) -> str:
     return text.lower().replace("_", "").replace("-", "")
 
 
-def counted(input: int, output: int, cached: int, reasoning: int, total: object = None) -> Usage:
+def counted(
+    input: int, output: int, cached: int, reasoning: int, cache_write: int, total: object = None
+) -> Usage:
     """Usage whose output includes the reasoning, also where the counts show that it did not."""
     apart = reasoning > output or total == input + output + reasoning
-    return Usage(input, output + reasoning if apart else output, cached, reasoning)
+    return Usage(input, output + reasoning if apart else output, cached, reasoning, cache_write)
 
 
 def openai_usage(usage: Json, input: str, output: str) -> Usage:
     """OpenAI's two APIs count alike, under other words for `input` and `output`."""
+    cache = usage.get(f"{input}_tokens_details") or {}
     return counted(
         usage.get(f"{input}_tokens") or 0,
         usage.get(f"{output}_tokens") or 0,
-        (usage.get(f"{input}_tokens_details") or {}).get("cached_tokens") or 0,
+        cache.get("cached_tokens") or 0,
         (usage.get(f"{output}_tokens_details") or {}).get("reasoning_tokens") or 0,
+        cache.get("cache_write_tokens") or 0,
         usage.get("total_tokens"),
     )
 

@@ -1,13 +1,12 @@
 """What a model accepts, as data. Connectors read it to shape each request."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from kernlet.contents import Image, Message
-from kernlet.errors import ArgumentError, ConfigurationError, suggest
+from kernlet.errors import ConfigurationError, suggest
 from kernlet.schema.dialects import SchemaDialect
 from kernlet.settings import Effort, PromptExecutionSettings
 
@@ -27,7 +26,7 @@ class ModelProfile(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults
             needs Responses: one with functions while the model reasons, or at the effort `max`.
         context_window: The most tokens in a request, if that is known.
         max_output_tokens: The most tokens in a reply, if that is known.
-        media: What it can be sent besides text, if that is known.
+        media: What it can be sent besides text and text documents, if that is known.
         efforts: Its values of `reasoning_effort`. It is empty if the model does not reason, and
             `None` if any value is passed on.
         default_effort: The effort at which it reasons when none is asked for.
@@ -118,12 +117,3 @@ def _checked(name: str, value: Any) -> Any:
                 hint = suggest(setting, settings)
                 raise ConfigurationError(f"A profile cannot refuse '{setting}'.{hint}")
     return value
-
-
-def check_media(profile: ModelProfile, messages: Sequence[Message], model: str) -> None:
-    """Some servers drop a picture that their model cannot see, and the model then guesses."""
-    if profile.media is None or "image" in profile.media:
-        return
-    for message in messages:
-        if message.role == "user" and any(type(part) is Image for part in message.parts):
-            raise ArgumentError(f"{model} cannot be sent images.")

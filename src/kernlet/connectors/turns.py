@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kernlet.connectors.base import Reporter, each_once
-from kernlet.contents import FunctionCall, Image, Message, Part, to_text
+from kernlet.connectors.base import each_once
+from kernlet.connectors.media import SentPart
+from kernlet.contents import FunctionCall, Message, Part, to_text
 
 SYSTEM_ROLES = ("system", "developer")
 
@@ -50,19 +51,9 @@ def mentioning_json(messages: Sequence[Message]) -> Sequence[Message]:
     return messages if said else asking_for_json(messages, "json")
 
 
-def sendable_parts(message: Message, report: Reporter) -> Sequence[Part]:
-    """A message's parts, for a provider that takes images from the user alone."""
-    if message.role in ("user", "tool"):
-        return message.parts
-    parts = [part for part in message.parts if type(part) is not Image]
-    if len(parts) < len(message.parts):
-        report(f"takes no images in {message.role} messages, so they are left out")
-    return parts
-
-
-def joined(parts: Sequence[Part]) -> list[Part]:
+def joined(parts: Sequence[SentPart]) -> list[SentPart]:
     """The parts with neighbouring texts as one, so that the space between two is not blank."""
-    whole: list[Part] = []
+    whole: list[SentPart] = []
     for part in parts:
         if type(part) is str and whole and isinstance(whole[-1], str):
             whole[-1] += part
@@ -102,6 +93,14 @@ def _call_ids(message: Message) -> list[str]:
     return [call.id for call in message.calls]
 
 
+class ResultWithFiles(list[Any]):
+    """A result's blocks, and its `files`, which go in a user's turn after all the results."""
+
+    def __init__(self, blocks: list[Any], files: list[Any]) -> None:
+        super().__init__(blocks)
+        self.files = files
+
+
 def in_turns(
     messages: Sequence[Message],
     key: str,
@@ -118,16 +117,24 @@ def in_turns(
     system: list[Any] = []
     turns: list[tuple[bool, list[Any]]] = []
     last = None
+    files: list[Any] = []
     for message, blocks in zip(messages, each_once(messages, key, convert), strict=True):
         if message.role in SYSTEM_ROLES:
             system += blocks
         elif blocks:
             side = (message.role == "assistant", results_apart and message.output is not None)
+            if files and side != last:
+                turns.append((False, files))
+                files, last = [], (False, False)
+            if type(blocks) is ResultWithFiles:
+                files += blocks.files
             if side == last:
                 turns[-1][1].extend(blocks)
             else:
                 turns.append((side[0], blocks.copy()))
             last = side
+    if files:
+        turns.append((False, files))
     if not turns:
         return [], [(False, system or convert(_BEGIN))]
     if turns[0][0]:

@@ -3,11 +3,11 @@
 from kernlet.contents.arguments import KernelArguments
 from kernlet.contents.chunks import CallDelta, Chunk, Emit, FunctionCallBuilder
 from kernlet.contents.history import ChatHistory
+from kernlet.contents.media import Image, Media
 from kernlet.contents.messages import (
     CallResult,
     FunctionCall,
     FunctionOutput,
-    Image,
     Message,
     Native,
     Part,
@@ -30,6 +30,7 @@ __all__ = [
     "FunctionResult",
     "Image",
     "KernelArguments",
+    "Media",
     "Message",
     "Native",
     "Part",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import os
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
@@ -10,13 +9,12 @@ from typing import Any, Literal, Protocol, get_args
 import msgspec
 from msgspec.structs import force_setattr
 
+from kernlet.contents.media import Image, Media
 from kernlet.contents.values import to_text
 from kernlet.errors import ArgumentError, suggest
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 ROLES: tuple[Role, ...] = get_args(Role)
-
-_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
 
 def new_call_id() -> str:
@@ -25,57 +23,6 @@ def new_call_id() -> str:
 
 class _Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
-
-
-class Image(_Part, frozen=True, tag="image"):
-    """A picture, as an http(s) URL that the provider fetches or as a base64 data URI."""
-
-    url: str
-
-    def __post_init__(self) -> None:
-        head = self.url[:100].lower()
-        if not head.startswith(("http://", "https://")) and not (
-            head.startswith("data:") and ";base64," in head
-        ):
-            raise ArgumentError(
-                f"An image is an http(s) URL or a base64 data URI, not {self.url[:60]!r}. "
-                "For a file, use Image.from_file."
-            )
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Image:
-        """A PNG, JPEG, GIF or WebP picture."""
-        kind = next((kind for mark, kind in _SIGNATURES.items() if data.startswith(mark)), None)
-        if kind is None:
-            raise ArgumentError("The data is not a PNG, JPEG, GIF or WebP image.")
-        return cls(f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
-
-    @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> Image:
-        with open(path, "rb") as file:
-            return cls.from_bytes(file.read())
-
-    @property
-    def inline(self) -> tuple[str, str] | None:
-        """The media type and the base64 text, unless the picture is behind a URL."""
-        if self.url[:5].lower() != "data:":
-            return None
-        head, _, data = self.url.partition(",")
-        return head[5:].partition(";")[0], data
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture to a file, in the format that it has."""
-        if (inline := self.inline) is None:
-            raise ArgumentError("This image is only an address. Download it from its `url`.")
-        try:
-            data = base64.b64decode(inline[1])
-            with open(path, "wb") as file:
-                file.write(data)
-        except (OSError, ValueError) as error:
-            raise ArgumentError(f"The image cannot be saved: {error}") from error
-
-    def __repr__(self) -> str:
-        return f"Image({self.url[:60] + '…' * (len(self.url) > 60)!r})"
 
 
 class Reasoning(_Part, frozen=True, tag="reasoning"):
@@ -118,15 +65,16 @@ class FunctionCall(_Part, frozen=True, dict=True, tag="call"):
 
 
 class FunctionOutput(_Part, frozen=True, tag="output"):
-    """What the model is told about one of its calls."""
+    """What the model is told about one of its calls: a text, and the files that go with it."""
 
     call_id: str
     name: str
     text: str
     failed: bool = False
+    media: tuple[Media | Image, ...] = ()  # msgspec reads only the tags that are named
 
 
-Part = str | Image | Reasoning | Native | FunctionCall | FunctionOutput
+Part = str | Media | Image | Reasoning | Native | FunctionCall | FunctionOutput
 
 
 class Message(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
@@ -145,7 +93,8 @@ class Message(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True
     @classmethod
     def of(cls, role: Role, *content: Any) -> Message:
         """A message of parts. Any other value is turned into text."""
-        return cls(role, tuple([c if isinstance(c, _Part) else to_text(c) for c in content]))  # type: ignore[misc]
+        parts: list[Any] = [c if isinstance(c, (_Part, Media)) else to_text(c) for c in content]
+        return cls(role, tuple(parts))
 
     @classmethod
     def follow_up(cls, text: str) -> Message:
@@ -158,7 +107,7 @@ class Message(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True
 
     @property
     def text(self) -> str:
-        """The visible text: no reasoning, calls or images. Of a tool message, the output."""
+        """The visible text: no reasoning, calls or files. Of a tool message, the output."""
         return "".join(
             [
                 part.text if isinstance(part, FunctionOutput) else part
@@ -187,15 +136,17 @@ class Message(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True
 
 @dataclass(frozen=True, slots=True)
 class CallResult:
-    """How a call ended. The model is told `text`; `value` and `error` stay with the caller."""
+    """How a call ended. The model gets `text` and `media`; the caller keeps the rest."""
 
     call: FunctionCall
     text: str
     value: Any = None
     error: Exception | None = None
+    media: tuple[Media, ...] = ()
 
     def to_message(self) -> Message:
-        output = FunctionOutput(self.call.id, self.call.name, self.text, self.error is not None)
+        failed = self.error is not None
+        output = FunctionOutput(self.call.id, self.call.name, self.text, failed, self.media)
         return Message("tool", (output,))
 
     def __str__(self) -> str:

@@ -17,12 +17,17 @@ FinishReason = Literal[
 
 
 class Usage(msgspec.Struct, frozen=True, gc=False):
-    """Tokens as providers report them. Input includes cached ones, and output reasoning."""
+    """Tokens as providers report them.
+
+    `input_tokens` includes `cached_tokens`, which were read from a cache, and `cache_write_tokens`,
+    which were written to one. `output_tokens` includes `reasoning_tokens`.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -34,6 +39,7 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
 

@@ -1,6 +1,7 @@
 """The one encoder from values to text, and the converters that users attach to their types."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
 from enum import Enum
@@ -11,6 +12,7 @@ import msgspec
 from kernlet.errors import ArgumentError
 
 T = TypeVar("T")
+Swap = Callable[[Any], Any]
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 # The standard encoder, because msgspec would write NaN as null.
@@ -48,15 +50,16 @@ def converter(
     return attach
 
 
-def to_text(value: Any) -> str:
+def to_text(value: Any, swap: Swap | None = None) -> str:
     """A string as it is, and anything else as JSON with non-ASCII characters kept.
 
     A value whose JSON form is a string, such as a date, is that string without the quotes.
+    `swap` sees each object in the value that is not plain data, and returns what to write for it.
     """
     if type(value) is str:
         return value
     try:
-        plain = to_plain(value)
+        plain = to_plain(value, swap)
         return plain if isinstance(plain, str) else _encode(plain)
     except (RecursionError, ValueError) as error:
         cause = "it refers to itself" if isinstance(error, RecursionError) else error
@@ -65,19 +68,21 @@ def to_text(value: Any) -> str:
         ) from error
 
 
-def to_plain(value: Any) -> Any:
+def to_plain(value: Any, swap: Swap | None = None) -> Any:
     """The same value made only of what JSON has."""
     kind = type(value)
     if kind in _SCALARS:
         return value
     if kind is list or kind is tuple:
-        return [to_plain(item) for item in value]
+        return [to_plain(item, swap) for item in value]
     if kind is dict:
-        return {to_text(key): to_plain(item) for key, item in value.items()}
-    return to_plain(_simplify(value))
+        return {to_text(key): to_plain(item, swap) for key, item in value.items()}
+    if swap is not None:
+        value = swap(value)
+    return to_plain(_simplify(value, swap), swap)
 
 
-def _simplify(value: Any) -> Any:
+def _simplify(value: Any, swap: Swap | None) -> Any:
     """One step from an object towards plain data."""
     kind = type(value)
     if format := getattr(kind, "__kernlet_format__", None):
@@ -87,7 +92,8 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, str):
         return "".join((value, ""))  # an exact `str`, whatever the subclass overrides
     if hasattr(kind, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True, fallback=to_plain)
+        fallback = functools.partial(to_plain, swap=swap)
+        return value.model_dump(mode="json", by_alias=True, fallback=fallback)
     if dataclasses.is_dataclass(kind):
         return _public({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
     if isinstance(value, Mapping):
@@ -98,14 +104,14 @@ def _simplify(value: Any) -> Any:
         return list(value)
     if hasattr(kind, "tolist"):  # arrays and their scalars
         return value.tolist()
-    return msgspec.to_builtins(value, enc_hook=_last_resort)
+    return msgspec.to_builtins(value, enc_hook=functools.partial(_last_resort, swap))
 
 
-def _last_resort(value: Any) -> Any:
+def _last_resort(swap: Swap | None, value: Any) -> Any:
     if getattr(type(value), "__str__") is not object.__str__:  # noqa: B009
         return str(value)
     if not callable(value) and (fields := _public(getattr(value, "__dict__", {}))):
-        return to_plain(fields)
+        return to_plain(fields, swap)
     raise ArgumentError(
         f"A {type(value).__name__} has no text form. Give it public fields, `__str__` or a "
         "`kernlet.converter`."

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from kernlet.contents import FunctionCall, FunctionOutput, Message, to_text
+from kernlet.contents import FunctionCall, FunctionOutput, Media, Message, to_text
 from kernlet.filters.contexts import Invocation, ModelCall, ModelRequest, Next
 from kernlet.runtime import telemetry
 
@@ -109,6 +109,7 @@ async def observe_request(step: ModelRequest, next: Next) -> None:
             "gen_ai.usage.input_tokens": usage.input_tokens,
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
             "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         }
         if content:
@@ -131,4 +132,12 @@ def _message(message: Message) -> dict[str, Any]:
             )
         elif isinstance(part, FunctionOutput):
             parts.append({"type": "tool_call_response", "id": part.call_id, "response": part.text})
+            parts += map(_file, part.media)
+        elif isinstance(part, Media):
+            parts.append(_file(part))
     return {"role": message.role, "parts": parts}
+
+
+def _file(media: Media) -> dict[str, Any]:
+    """Only what kind of file it is. Its content is too large, and its URL may grant access."""
+    return {"type": "media", "modality": media.kind, "mime_type": media.media_type}

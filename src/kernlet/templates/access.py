@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence, 
 from itertools import islice
 from typing import Any, Final
 
-from kernlet.contents import Image, Message, to_text
+from kernlet.contents import Media, Message, to_text
 from kernlet.templates.limits import MAX_STEPS, check_count
 from kernlet.templates.segments import Fragment
 
@@ -105,7 +105,7 @@ def _model_fields(value: Any) -> dict[str, str] | None:
 
 
 def _content(message: Message) -> str:
-    """A message's text, which brings the images along when it is written."""
-    if not any(type(part) is Image for part in message.parts):
+    """A message's text, which brings the files along when it is written."""
+    if not any(isinstance(part, Media) for part in message.parts):
         return message.text
-    return Fragment.of([p for p in message.parts if isinstance(p, str | Image)], message.text)
+    return Fragment.of([p for p in message.parts if isinstance(p, str | Media)], message.text)

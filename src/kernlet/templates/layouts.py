@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from kernlet.contents import Image, Message, Part, Role
+from kernlet.contents import Image, Media, Message, Part, Role
 from kernlet.contents.messages import ROLES
 from kernlet.errors import ArgumentError, TemplateError
 from kernlet.templates.markup import (
@@ -139,7 +139,7 @@ def _parts(segments: list[Segment]) -> tuple[Part, ...]:
     parts: list[Part] = []
     run: list[str] = []
     for segment in (*segments, None):
-        if segment is not None and not isinstance(segment, Image):
+        if segment is not None and not isinstance(segment, Media):
             run.append(as_text(segment))
             continue
         parts += filter(None, ("".join((*_trimmed(run), "")), segment))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from kernlet.contents import to_text
 from kernlet.errors import TemplateError
-from kernlet.templates.segments import Fragment, insert
+from kernlet.templates.segments import Fragment, insert, refuse_file
 
 T = TypeVar("T")
 
@@ -123,4 +123,4 @@ class Budget:
 
 def text_of(value: Any) -> str:
     """`to_text`, within the limit."""
-    return to_text(printable(value))
+    return to_text(printable(value), refuse_file)

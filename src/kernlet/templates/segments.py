@@ -4,7 +4,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from kernlet.contents import ChatHistory, Image, Message, to_text
+from kernlet.contents import ChatHistory, Media, Message, to_text
+from kernlet.errors import TemplateError
 
 
 class Authored(str):
@@ -13,8 +14,8 @@ class Authored(str):
     __slots__ = ()
 
 
-Segment = str | Image | tuple[Message, ...]
-"""`Authored` text, an inserted string or image, or the messages of an inserted history."""
+Segment = str | Media | tuple[Message, ...]
+"""`Authored` text, an inserted string or file, or the messages of an inserted history."""
 
 
 class Fragment(str):
@@ -44,7 +45,7 @@ def flatten(pieces: Iterable[str]) -> list[Segment]:
 def insert(value: Any) -> Segment:
     """The segment for a value."""
     kind = type(value)
-    if kind is str or kind is Authored or kind is Image:
+    if kind is str or kind is Authored or isinstance(value, Media):
         return value  # type: ignore[no-any-return]
     if kind is Message:
         return (value,)
@@ -52,7 +53,17 @@ def insert(value: Any) -> Segment:
         kind in (list, tuple) and value and all(type(item) is Message for item in value)
     ):
         return tuple(value)
-    return to_text(value)
+    return to_text(value, refuse_file)
+
+
+def refuse_file(value: Any) -> Any:
+    """A `swap` for `to_text`, so that a file's data is never written into a prompt as text."""
+    if isinstance(value, Media) and value.is_inline:
+        raise TemplateError(
+            f"{value.label} cannot be written as text, or as part of another value. "
+            "Write each file by itself, in a loop if there are several."
+        )
+    return value
 
 
 def retyped(value: Any, kind: type[str], _within: tuple[int, ...] = ()) -> Any:
@@ -78,6 +89,6 @@ def as_text(segment: Segment) -> str:
     """A segment where only text can stand. A history is a transcript."""
     if isinstance(segment, str):
         return segment
-    if isinstance(segment, Image):
-        return segment.url
+    if isinstance(segment, Media):
+        return segment.url if segment.kind == "image" else segment.label
     return "\n".join(f"{message.role}: {message.text}" for message in segment if message.text)

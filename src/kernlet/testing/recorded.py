@@ -14,7 +14,8 @@ from kernlet.documents import read_text
 from kernlet.services import ChatRequest, Reply
 from kernlet.testing.scripted import stream_words
 
-FORMAT_VERSION = 1
+# Version 2 only adds fields and kinds of part, so one reader serves both.
+FORMAT_VERSION = 2
 _TAIL = b"\n  ]\n}\n"
 # These steer the kernel, and never reach a model.
 _NOT_SENT = ("service_id", "model_id", "function_call_behavior", "budget", "system_prompt")
@@ -95,7 +96,7 @@ class RecordedChat:
         text = read_text(self._path)
         try:
             version = msgspec.json.decode(text, type=_Versioned).version
-            if version != FORMAT_VERSION:
+            if version not in (1, FORMAT_VERSION):
                 raise ValueError(f"it has format version {version}. Upgrade Kernlet")
             return msgspec.json.decode(text, type=_Recording)
         except ValueError as error:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, assert_never
 
 from msgspec.structs import replace
 
@@ -18,10 +18,25 @@ from kernlet.connectors.base import (
     tools_once,
 )
 from kernlet.connectors.endings import continued
+from kernlet.connectors.media import (
+    COMMON_PICTURES,
+    MediaRules,
+    MediaSupport,
+    outliving_refused_files,
+)
 from kernlet.connectors.names import wire_id, wire_key, wire_name
-from kernlet.connectors.profiles import ProfileLike, check_media, chosen_profile
+from kernlet.connectors.profiles import ProfileLike, chosen_profile
 from kernlet.connectors.translation import THINKING_TOKENS, nearest_effort, translate, with_extra
-from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
+from kernlet.contents import (
+    Emit,
+    FunctionCall,
+    FunctionOutput,
+    Media,
+    Message,
+    Native,
+    Part,
+    Reasoning,
+)
 from kernlet.errors import ServiceError
 from kernlet.schema import dialects
 from kernlet.schema.structure import Json
@@ -42,6 +57,9 @@ MAX_CONTINUATIONS = 8
 _CALL_ID = "[A-Za-z0-9_-]{1,64}"
 _THINKING = ("thinking", "redacted_thinking")
 _STALE_THINKING = r"bound to a different conversation|Invalid `signature` in `thinking`"
+_MEDIA = MediaSupport(
+    inline=("image", "pdf", "text"), linked=("image", "pdf"), types={"image": COMMON_PICTURES}
+)
 _SETTINGS = {
     "max_tokens": "max_tokens",
     "temperature": "temperature",
@@ -74,11 +92,16 @@ class AnthropicChat(HttpService):
         super().__init__(model, **connection)
         self._origin = f"anthropic:{self._endpoint.host}"
         self.profile = chosen_profile(profile, model, claude_profile)
+        self._media = MediaRules(model, self._report, _MEDIA, self.profile.media)
+        self._key = f"{self._origin} {self._media.key}"
 
     def _headers(self, key: str | None) -> dict[str, str]:
         return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        return await outliving_refused_files(self._complete, request, emit, self._report)
+
+    async def _complete(self, request: ChatRequest, emit: Emit | None) -> Reply:
         try:
             return await self._converse(request, emit)
         except ServiceError as error:
@@ -114,7 +137,6 @@ class AnthropicChat(HttpService):
 
     def _encode(self, request: ChatRequest, stream: bool) -> Json:
         messages, settings = request.messages, request.settings
-        check_media(self.profile, messages, self.model_id)
         body: Json = {"model": self.model_id, "max_tokens": self._room(self.profile.default_effort)}
         if request.tools:
             messages = self._add_tools(body, request)
@@ -125,7 +147,7 @@ class AnthropicChat(HttpService):
                 messages = self._add_format(body, messages, settings.response_format or "json")
         if stream or body["max_tokens"] > _MOST_TOKENS_UNSTREAMED:
             body["stream"] = True
-        system, said = turns.in_turns(turns.with_unique_ids(messages), self._origin, self._blocks)
+        system, said = turns.in_turns(turns.with_unique_ids(messages), self._key, self._blocks)
         if system:
             body["system"] = system
         body["messages"] = [
@@ -243,31 +265,52 @@ class AnthropicChat(HttpService):
 
     def _blocks(self, message: Message) -> list[Any]:
         if output := message.output:
-            result: Json = {"type": "tool_result", "tool_use_id": wire_id(output.call_id, _CALL_ID)}
-            if output.failed:
-                result |= {"content": output.text.strip() or "Error", "is_error": True}
-            elif output.text:
-                result["content"] = output.text
-            return [raw(result)]
+            return [raw(_result(self._media.output(output)))]
         blocks: list[Json] = []
-        for part in turns.joined(turns.sendable_parts(message, self._report)):
-            if type(part) is str and part.strip():  # the server refuses a blank block
-                blocks.append({"type": "text", "text": part})
-            elif type(part) is Image:
-                blocks.append({"type": "image", "source": _source(part)})
-            elif type(part) is FunctionCall:
+        for part in turns.joined(self._media.parts(message)):
+            if isinstance(part, str):
+                if part.strip():  # the server refuses a blank block
+                    blocks.append({"type": "text", "text": part})
+            elif isinstance(part, Media):
+                blocks.append(_file(part))
+            elif isinstance(part, FunctionCall):
                 blocks.append(_call(part))
-            elif type(part) is Native and part.origin == self._origin:
-                blocks.append(part.data)
+            elif isinstance(part, Native):
+                if part.origin == self._origin:
+                    blocks.append(part.data)
+            elif not isinstance(part, Reasoning):  # it goes back as a signed native block
+                assert_never(part)
         while blocks and blocks[-1].get("type") in _THINKING:  # it must lead to something
             blocks.pop()
         return [raw(block) for block in blocks]
 
 
-def _source(image: Image) -> Json:
-    if inline := image.inline:
-        return {"type": "base64", "media_type": inline[0], "data": inline[1]}
-    return {"type": "url", "url": image.url}
+def _result(output: FunctionOutput) -> Json:
+    result: Json = {"type": "tool_result", "tool_use_id": wire_id(output.call_id, _CALL_ID)}
+    if output.failed:
+        result |= {"content": output.text.strip() or "Error", "is_error": True}
+    elif output.text:
+        result["content"] = output.text
+    if output.media:
+        result["content"] = [_file(media) for media in output.media]
+        if output.text.strip():
+            result["content"].insert(0, {"type": "text", "text": output.text})
+    return result
+
+
+def _file(media: Media) -> Json:
+    if media.kind == "text":
+        source = {"type": "text", "media_type": "text/plain", "data": media.read_text()}
+    elif inline := media.inline:
+        source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+    else:
+        source = {"type": "url", "url": media.url}
+    if media.kind == "image":
+        return {"type": "image", "source": source}
+    document: Json = {"type": "document", "source": source}
+    if media.name:
+        document["title"] = media.name
+    return document
 
 
 def _call(call: FunctionCall) -> Json:

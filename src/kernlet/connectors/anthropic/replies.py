@@ -141,11 +141,13 @@ class MessagesDecoder(Decoder[Reply]):
                 last.call.broken = True
         usage = self._usage
         cached = usage.get("cache_read_input_tokens", 0)
+        written = usage.get("cache_creation_input_tokens", 0)
         counts = counted(
-            usage.get("input_tokens", 0) + usage.get("cache_creation_input_tokens", 0) + cached,
+            usage.get("input_tokens", 0) + written + cached,
             usage.get("output_tokens", 0),
             cached,
             usage.get("output_tokens_details", {}).get("thinking_tokens") or 0,
+            written,
         )
         message = Message("assistant", tuple(map(self._with_user_keys, self._draft.build().parts)))
         return Reply(message, reason, counts, metadata=self._metadata)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kernlet.contents import FunctionCall, FunctionOutput, Image, Message, Role, to_text
+from kernlet.contents import FunctionCall, FunctionOutput, Media, Message, Part, Role, to_text
 
 
 def has_calls(messages: Sequence[Message]) -> bool:
@@ -20,7 +20,7 @@ def retell(messages: Sequence[Message]) -> list[Message]:
     for message in messages:
         calls |= {call.id: call for call in message.calls}
         if output := message.output:
-            message = Message("user", (_result(output, calls.get(output.call_id)),))
+            message = Message("user", _result(output, calls.get(output.call_id)))
         elif message.calls:
             if not message.text:
                 continue
@@ -33,12 +33,17 @@ def add(messages: list[Message], message: Message) -> None:
     """Append a message, as part of the last one if that has the same role."""
     role: Role = "user" if message.role == "tool" else message.role
     if messages and messages[-1].role == role:
-        before = [part for part in messages.pop().parts if isinstance(part, str | Image)]
+        earlier = messages.pop().parts
+        before = [part for part in earlier if isinstance(part, str | Media | FunctionOutput)]
         message = Message(role, (*before, "\n\n", *message.parts))
     messages.append(message if message.role == role else Message(role, message.parts))
 
 
-def _result(output: FunctionOutput, call: FunctionCall | None) -> str:
+def _result(output: FunctionOutput, call: FunctionCall | None) -> tuple[Part, ...]:
     arguments = "" if call is None else call.raw_arguments or to_text(call.arguments)
     outcome = "failed" if output.failed else "returned"
-    return f"The function call {output.name}({arguments}) {outcome}:\n{output.text}"
+    heading = f"The function call {output.name}({arguments}) {outcome}:\n"
+    if output.media:
+        # It stays a result, so that a file which the model cannot take is a note and no error.
+        return (heading, output)
+    return (heading + output.text,)

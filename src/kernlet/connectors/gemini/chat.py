@@ -1,7 +1,7 @@
 """Google's Gemini API."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, assert_never
 
 from msgspec.structs import replace
 
@@ -16,8 +16,15 @@ from kernlet.connectors.gemini.replies import (
     GeminiDecoder,
 )
 from kernlet.connectors.gemini.service import GoogleService
+from kernlet.connectors.media import (
+    COMMON_PICTURES,
+    MediaRules,
+    MediaSupport,
+    introduction,
+    outliving_refused_files,
+)
 from kernlet.connectors.names import wire_name
-from kernlet.connectors.profiles import ProfileLike, check_media, chosen_profile
+from kernlet.connectors.profiles import ProfileLike, chosen_profile
 from kernlet.connectors.translation import (
     THINKING_TOKENS,
     check_cache,
@@ -25,7 +32,7 @@ from kernlet.connectors.translation import (
     translate,
     with_extra,
 )
-from kernlet.contents import Emit, FunctionCall, Image, Message, Native
+from kernlet.contents import Emit, FunctionCall, FunctionOutput, Media, Message, Native, Reasoning
 from kernlet.schema import dialects
 from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, Reply, Tool
@@ -45,7 +52,13 @@ _SETTINGS = {
     "seed": "seed",
     "choices": "candidateCount",
 }
-_IMAGE_TYPES = ("png", "webp", "gif", "heic", "heif")
+_MEDIA = MediaSupport(
+    inline=("image", "pdf", "text", "audio", "video"),
+    linked=("image", "pdf", "text", "audio", "video"),
+    types={"image": (*COMMON_PICTURES, "image/heic", "image/heif")},
+)
+# Gemini 3 takes these inside a function's response. Other files follow it in a user's turn.
+_RESPONSE_TYPES = ("image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain")
 
 
 class GeminiChat(GoogleService):
@@ -63,10 +76,14 @@ class GeminiChat(GoogleService):
         # Gemini 3 brought levels of thinking, signed calls and Google's tools beside functions.
         self._is_current = self.profile.thinking == "effort"
         self._origin = f"gemini:{self._endpoint.host}"
-        self._key = f"{self._origin} {self._is_current}"
+        self._media = MediaRules(model, self._report, _MEDIA, self.profile.media)
+        self._key = f"{self._origin} {self._is_current} {self._media.key}"
         self._path = f"/{self._resource}"
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        return await outliving_refused_files(self._complete, request, emit, self._report)
+
+    async def _complete(self, request: ChatRequest, emit: Emit | None) -> Reply:
         method = "streamGenerateContent?alt=sse" if emit else "generateContent"
         body = self._encode(request)
 
@@ -91,7 +108,6 @@ class GeminiChat(GoogleService):
     def _encode(self, request: ChatRequest) -> Json:
         body: Json = {}
         messages, settings = request.messages, request.settings
-        check_media(self.profile, messages, self.model_id)
         if request.tools:
             check_tool_count(request.tools, self.profile.max_tools, self.model_id)
             body["tools"] = [{"functionDeclarations": tools_once(request.tools, "gemini", _tool)}]
@@ -151,40 +167,53 @@ class GeminiChat(GoogleService):
 
     def _parts(self, message: Message) -> list[Any]:
         if output := message.output:
-            response = {"error" if output.failed else "output": output.text}
-            result = {"id": output.call_id, "name": wire_name(output.name), "response": response}
-            return [raw({"functionResponse": result})]
+            return self._result(self._media.output(output))
         own = message.role == "assistant"
         parts: list[Json] = []
         signature = _NO_SIGNATURE if self._is_current else None  # only a first call has one
-        for part in turns.joined(
-            message.parts if own else turns.sendable_parts(message, self._report)
-        ):
-            if type(part) is str and part:
-                parts.append({"text": part})
-            elif type(part) is Image:
-                parts.append(_image(part))
-            elif type(part) is FunctionCall:
+        for part in turns.joined(self._media.parts(message, any_role=own)):
+            if isinstance(part, str):
+                if part:
+                    parts.append({"text": part})
+            elif isinstance(part, Media):
+                parts.append(_file(part))
+            elif isinstance(part, FunctionCall):
                 call = {"id": part.id, "name": wire_name(part.name), "args": part.arguments}
                 signed = {"thoughtSignature": signature} if signature else {}
                 parts.append({"functionCall": call, **signed})
                 signature = None
-            elif type(part) is Native and part.origin == self._origin:
+            elif isinstance(part, Native):
+                if part.origin != self._origin:
+                    continue
                 if CALL_SIGNATURE in part.data:
                     signature = part.data[CALL_SIGNATURE]
                 elif TEXT_SIGNATURE not in part.data:
                     parts.append(part.data)
                 elif parts and "thoughtSignature" not in parts[-1]:
                     parts[-1] = parts[-1] | {"thoughtSignature": part.data[TEXT_SIGNATURE]}
+            elif not isinstance(part, Reasoning):  # only its signature goes back
+                assert_never(part)
         return [raw(part) for part in parts]
 
+    def _result(self, output: FunctionOutput) -> list[Any]:
+        response = {"error" if output.failed else "output": output.text}
+        result: Json = {"id": output.call_id, "name": wire_name(output.name), "response": response}
+        after = []
+        for media in output.media:
+            if self._is_current and media.is_inline and media.media_type in _RESPONSE_TYPES:
+                result.setdefault("parts", []).append(_file(media))
+            else:
+                after.append(raw(_file(media)))
+        parts = [raw({"functionResponse": result})]
+        if after:
+            return turns.ResultWithFiles(parts, [raw({"text": introduction(output)}), *after])
+        return parts
 
-def _image(image: Image) -> Json:
-    if inline := image.inline:
+
+def _file(media: Media) -> Json:
+    if inline := media.inline:
         return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
-    ending = image.url.partition("?")[0].rpartition(".")[2].lower()
-    kind = ending if ending in _IMAGE_TYPES else "jpeg"
-    return {"fileData": {"mimeType": f"image/{kind}", "fileUri": image.url}}
+    return {"fileData": {"mimeType": media.media_type, "fileUri": media.url}}
 
 
 def _tool(tool: Tool) -> Json:

@@ -11,8 +11,9 @@ from kernlet.connectors.emulation.guided import Guide
 from kernlet.connectors.local.engine import Engine
 from kernlet.connectors.local.protocol import SCORING_SLOTS, Order
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
+from kernlet.connectors.media import text_only
 from kernlet.connectors.openai.chat_requests import ChatCodec
-from kernlet.contents import Emit, Image
+from kernlet.contents import Emit
 from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.options import check_names, one_of, whole_number
 from kernlet.schema.structure import Json
@@ -141,8 +142,8 @@ class LocalChat(_LocalService):
         return await self._direct.guide()
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
-        if any(type(part) is Image for message in request.messages for part in message.parts):
-            raise ArgumentError(f"local:{self.model_id} cannot be sent images.")
+        messages = text_only(request.messages, f"local:{self.model_id}", self._direct._report)
+        request = replace(request, messages=messages)
         service = self._direct if await self._is_native(request) else self._emulated
         return await service.complete(request, emit)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 from msgspec.structs import replace
 
 from kernlet.connectors.base import Connection, HttpService
+from kernlet.connectors.media import outliving_refused_files
 from kernlet.connectors.openai.chat_requests import ChatCodec
 from kernlet.connectors.openai.ollama import OllamaWindow
 from kernlet.connectors.openai.presets import OLLAMA, OPENAI, PRESETS, Dialect, dialect_at
@@ -37,6 +38,9 @@ class ChatCompletions(HttpService):
         self._codec = ChatCodec(self.model_id, origin, self._report, dialect, profile)
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
+        return await outliving_refused_files(self._complete, request, emit, self._report)
+
+    async def _complete(self, request: ChatRequest, emit: Emit | None) -> Reply:
         if self._needs_responses(request):
             try:
                 return await self._responses.complete(request, emit)

@@ -1,7 +1,7 @@
 """Writes Chat Completions requests, as each server and model wants them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, assert_never
 
 from msgspec.structs import replace
 
@@ -13,14 +13,21 @@ from kernlet.connectors.base import (
     raw,
     tools_once,
 )
+from kernlet.connectors.media import (
+    COMMON_PICTURES,
+    MediaRules,
+    MediaSupport,
+    file_name,
+    introduction,
+)
 from kernlet.connectors.names import wire_id, wire_name
 from kernlet.connectors.openai.chat_replies import ChatDecoder
 from kernlet.connectors.openai.leaks import Habits, LeakDecoder
 from kernlet.connectors.openai.models import MAX_CHAT_TOOLS, openai_profile, schema_format
 from kernlet.connectors.openai.presets import ANY_SERVER, Dialect
-from kernlet.connectors.profiles import ModelProfile, check_media
+from kernlet.connectors.profiles import ModelProfile
 from kernlet.connectors.translation import check_cache, nearest_effort, translate, with_extra
-from kernlet.contents import FunctionCall, Image, Message, Native
+from kernlet.contents import FunctionCall, FunctionOutput, Media, Message, Native, Reasoning
 from kernlet.schema import dialects
 from kernlet.schema.structure import Json
 from kernlet.services import ChatRequest, Tool
@@ -28,6 +35,19 @@ from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 from kernlet.transport.endpoint import encode
 
 _ACKNOWLEDGEMENT = Message("assistant", ("OK.",))
+_AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/mp3": "mp3", "audio/wav": "wav", "audio/x-wav": "wav"}
+_MEDIA = MediaSupport(
+    inline=("image", "pdf", "audio", "video"),
+    linked=("image", "video"),
+    types={"image": COMMON_PICTURES, "audio": tuple(_AUDIO_FORMATS)},
+)
+
+
+class _ResultWithFiles(NamedTuple):
+    """A tool message holds only text, so its files are parts for a user's message after it."""
+
+    message: Any
+    files: list[Any]
 
 
 class ChatCodec:
@@ -54,9 +74,13 @@ class ChatCodec:
             dialect = replace(dialect, max_tools=profile.max_tools)
         self._dialect = dialect
         self._habits = Habits(profile.opens_thinking)
+        support = _MEDIA
+        if dialect.document_urls:
+            support = replace(support, linked=(*support.linked, "pdf"))
+        self._media = MediaRules(model, report, support, profile.media)
         # One host may have several servers, and a message keeps its form for each.
         forms = (dialect.call_id, dialect.developer_role, profile.resends_reasoning)
-        self._key = f"{origin} {forms}"
+        self._key = f"{origin} {forms} {self._media.key}"
 
     def decoder(self, request: ChatRequest) -> ChatDecoder:
         if self._is_openais:
@@ -67,7 +91,6 @@ class ChatCodec:
         """The body of a request. Parts of it are `msgspec.Raw`."""
         body: Json = {"model": self._model}
         messages, settings = request.messages, request.settings
-        check_media(self._profile, messages, self._model)
         if stream:
             body["stream"] = True
             if self._dialect.usage_on_request:
@@ -82,8 +105,30 @@ class ChatCodec:
             messages = turns.with_one_system_message(messages)
         if self._dialect.strict_order:
             messages = _in_strict_order(messages)
-        body["messages"] = each_once(messages, self._key, self._message)
+        encoded = each_once(messages, self._key, self._message)
+        if _ResultWithFiles in map(type, encoded):
+            encoded = self._with_files_after_results(messages, encoded)
+        body["messages"] = encoded
         return with_extra(body, settings.extra)
+
+    def _with_files_after_results(
+        self, messages: Sequence[Message], encoded: list[Any]
+    ) -> list[Any]:
+        """Nothing may stand between the results of one reply, so their files follow the last."""
+        ordered: list[Any] = []
+        files: list[Any] = []
+        for index, wire in enumerate(encoded):
+            if type(wire) is _ResultWithFiles:
+                files += wire.files
+                wire = wire.message
+            ordered.append(wire)
+            more_results = index + 1 < len(messages) and messages[index + 1].output is not None
+            if files and not more_results:
+                if self._dialect.strict_order:
+                    ordered.append(self._message(_ACKNOWLEDGEMENT))
+                ordered.append({"role": "user", "content": files})
+                files = []
+        return ordered
 
     def _add_tools(self, body: Json, request: ChatRequest) -> None:
         dialect, tools, choice = self._dialect, request.tools, request.tool_choice
@@ -148,8 +193,7 @@ class ChatCodec:
     def _message(self, message: Message) -> Any:
         dialect = self._dialect
         if output := message.output:
-            id = wire_id(output.call_id, dialect.call_id)
-            return raw({"role": "tool", "tool_call_id": id, "content": output.text})
+            return self._result(output)
         # A prompt may hold a tool message that answers no call, which no server would take.
         role = "user" if message.role == "tool" else message.role
         role = "system" if role == "developer" and not dialect.developer_role else role
@@ -157,16 +201,27 @@ class ChatCodec:
         resends = self._profile.resends_reasoning and role == "assistant"
         if not resends and len(message.parts) == 1 and type(message.parts[0]) is str:
             return raw(wire)
-        parts = turns.sendable_parts(message, self._report)
-        if any(type(part) is Image for part in parts):
-            wire["content"] = [_part(part) for part in parts if isinstance(part, str | Image)]
+        content: list[str | Media] = []
+        calls: list[FunctionCall] = []
         native: Json = {}
-        for part in parts:
-            if type(part) is Native and part.origin == self._origin:
-                native |= part.data
+        for part in self._media.parts(message):
+            if isinstance(part, (str, Media)):
+                content.append(part)
+            elif isinstance(part, FunctionCall):
+                calls.append(part)
+            elif isinstance(part, Native):
+                if part.origin == self._origin:
+                    native |= part.data
+            elif not isinstance(part, Reasoning):  # which goes back below, if it is needed
+                assert_never(part)
+        texts = [part for part in content if isinstance(part, str)]
+        if len(texts) == len(content):
+            wire["content"] = "".join(texts)
+        else:
+            wire["content"] = [self._part(part) for part in content]
         extras = native.pop("calls", {})
         field = native.pop("reasoning_field", None)
-        if calls := message.calls:
+        if calls:
             wire["content"] = wire["content"] or None
             wire["tool_calls"] = [self._call(call, extras.get(call.id)) for call in calls]
         # Thinking models need the reasoning behind a call. Some refuse it in other turns.
@@ -176,6 +231,35 @@ class ChatCodec:
             elif resends:
                 wire["reasoning_content"] = ""  # the reply is another provider's, or had none
         return raw(wire | native)
+
+    def _result(self, output: FunctionOutput) -> Any:
+        output = self._media.output(output)
+        id = wire_id(output.call_id, self._dialect.call_id)
+        wire = raw({"role": "tool", "tool_call_id": id, "content": output.text})
+        if not output.media:
+            return wire
+        parts: list[str | Media] = [introduction(output), *output.media]
+        return _ResultWithFiles(wire, [raw(self._part(part)) for part in parts])
+
+    def _part(self, part: str | Media) -> Json:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        kind = part.kind
+        if kind == "image":
+            return {"type": "image_url", "image_url": {"url": part.url}}
+        if kind == "video":
+            return {"type": "video_url", "video_url": {"url": part.url}}
+        if kind == "audio":
+            audio = {"data": part.url.partition(",")[2], "format": _AUDIO_FORMATS[part.media_type]}
+            return {"type": "input_audio", "input_audio": audio}
+        if kind == "text":
+            return {"type": "text", "text": part.read_text()}
+        if kind == "pdf":
+            if self._dialect.document_urls:
+                return {"type": "document_url", "document_url": part.url}
+            file = {"file_data": part.url, "filename": file_name(part, ".pdf")}
+            return {"type": "file", "file": file}
+        assert_never(kind)
 
     def _call(self, call: FunctionCall, extra: Any) -> Json:
         # Arguments that did not parse go back as {}, since servers that parse them would refuse.
@@ -192,12 +276,6 @@ class ChatCodec:
             "parameters": dialects.parameters(tool.parameters) if checked else tool.parameters,
         }
         return {"type": "function", "function": function}
-
-
-def _part(part: str | Image) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    return {"type": "image_url", "image_url": {"url": part.url}}
 
 
 def _in_strict_order(messages: Sequence[Message]) -> list[Message]:

@@ -66,6 +66,8 @@ def openai_profile(name: str) -> ModelProfile | None:
 
 
 def _plain_profile(name: str, version: tuple[int, int]) -> ModelProfile:
+    if "-audio" in name:
+        return replace(_PLAIN, media=("audio",))
     if version == (4, 1):
         return replace(_PLAIN, context_window=1_047_576, long_cache=True)
     if version <= (4, 0) and not name.startswith("gpt-4o"):

@@ -41,6 +41,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
         greedy_top_p: It takes a `top_p` beside a temperature of 0.
         usage_on_request: A stream has token counts only if `stream_options` asks for them.
         caches: It caches prompts by itself.
+        document_urls: It takes a PDF as a `document_url` part, and not as a `file` part.
     """
 
     usual_model: ModelProfile = ModelProfile()
@@ -56,6 +57,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
     greedy_top_p: bool = True
     usage_on_request: bool = True
     caches: bool = False
+    document_urls: bool = False
 
     def profile_of(self, model: str) -> ModelProfile:
         """What this server accepts for the model of that name."""
@@ -190,6 +192,7 @@ _OTHERS = (
             strict_order=True,
             greedy_top_p=False,
             usage_on_request=False,
+            document_urls=True,
         ),
     ),
     _hosted(

@@ -1,7 +1,7 @@
 """OpenAI's Responses API, used without state on the server: each request has the whole history."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, assert_never
 
 from msgspec.structs import replace
 
@@ -15,13 +15,21 @@ from kernlet.connectors.base import (
     raw,
     tools_once,
 )
+from kernlet.connectors.media import (
+    COMMON_PICTURES,
+    MediaRules,
+    MediaSupport,
+    SentPart,
+    file_name,
+    outliving_refused_files,
+)
 from kernlet.connectors.names import wire_id, wire_name
 from kernlet.connectors.openai.models import schema_format
 from kernlet.connectors.openai.presets import OPENAI
 from kernlet.connectors.openai.responses_replies import ResponsesDecoder
-from kernlet.connectors.profiles import ModelProfile, ProfileLike, check_media, chosen_profile
+from kernlet.connectors.profiles import ModelProfile, ProfileLike, chosen_profile
 from kernlet.connectors.translation import check_cache, nearest_effort, translate, with_extra
-from kernlet.contents import Emit, FunctionCall, Image, Message, Native, Part
+from kernlet.contents import Emit, FunctionCall, Media, Message, Native, Reasoning
 from kernlet.errors import ServiceError
 from kernlet.schema import dialects
 from kernlet.schema.structure import Json
@@ -32,6 +40,11 @@ from kernlet.transport.endpoint import Endpoint, encode
 _CALL_ID = ".{1,64}"
 _LEAST_TOKENS = 16
 _SLOW_EFFORTS = ("high", "xhigh", "max")
+_MEDIA = MediaSupport(
+    inline=("image", "pdf", "text"),
+    linked=("image", "pdf", "text"),
+    types={"image": COMMON_PICTURES},
+)
 _SETTINGS = {
     "max_tokens": "max_output_tokens",
     "temperature": "temperature",
@@ -60,7 +73,7 @@ class OpenAIResponses(HttpService):
         self._client = ResponsesClient(model, self._endpoint, self.profile, self._report)
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
-        return await self._client.complete(request, emit)
+        return await outliving_refused_files(self._client.complete, request, emit, self._report)
 
 
 class ResponsesClient:
@@ -72,7 +85,8 @@ class ResponsesClient:
         self._model, self._endpoint, self._profile, self._report = model, endpoint, profile, report
         self._origin = f"responses:{endpoint.host}"
         self._may_reason = profile.efforts != ()
-        self._key = f"{self._origin} {self._may_reason}"
+        self._media = MediaRules(model, report, _MEDIA, profile.media)
+        self._key = f"{self._origin} {self._may_reason} {self._media.key}"
         # Summaries of reasoning, and streams on some models, are for verified organisations only.
         self._verified = True
 
@@ -98,7 +112,6 @@ class ResponsesClient:
     def _encode(self, request: ChatRequest, stream: bool) -> Json:
         body: Json = {"model": self._model, "store": False}
         messages, settings = request.messages, request.settings
-        check_media(self._profile, messages, self._model)
         if stream:
             body["stream"] = True
         if self._profile.efforts:
@@ -153,35 +166,38 @@ class ResponsesClient:
 
     def _items(self, message: Message) -> list[Any]:
         if output := message.output:
+            output = self._media.output(output)
             id = wire_id(output.call_id, _CALL_ID)
-            return [raw({"type": "function_call_output", "call_id": id, "output": output.text})]
-        parts = turns.sendable_parts(message, self._report)
+            content = _content([output.text, *output.media]) if output.media else output.text
+            return [raw({"type": "function_call_output", "call_id": id, "output": content})]
+        parts = self._media.parts(message)
         if message.role == "assistant":
             return [raw(item) for item in self._output_items(parts)]
-        content: Any = message.text
-        if any(type(part) is Image for part in parts):
-            content = [_content(part) for part in parts if isinstance(part, str | Image)]
-        return [
-            raw({"role": "user" if message.role == "tool" else message.role, "content": content})
-        ]
+        role = "user" if message.role == "tool" else message.role
+        return [raw({"role": role, "content": _content(parts)})]
 
-    def _output_items(self, parts: Sequence[Part]) -> list[Json]:
+    def _output_items(self, parts: Sequence[SentPart]) -> list[Json]:
         """A reply as it came. A native message or call is the head of the part that follows it."""
         items: list[Json] = []
         head: Json = {}
         for part in parts:
-            if type(part) is Native and part.origin == self._origin:
+            if isinstance(part, Native):
+                if part.origin != self._origin:
+                    continue
                 if part.data.get("type") in ("message", "function_call"):
                     head = part.data
                 else:
                     items.append(part.data)
-            elif type(part) is FunctionCall:
+            elif isinstance(part, FunctionCall):
                 items.append((head if head.get("type") == "function_call" else {}) | _call(part))
                 head = {}
-            elif type(part) is str and part:
-                own = head if head.get("type") == "message" else {}
-                items.append({**own, "role": "assistant", "content": part})
-                head = {}
+            elif isinstance(part, str):
+                if part:
+                    own = head if head.get("type") == "message" else {}
+                    items.append({**own, "role": "assistant", "content": part})
+                    head = {}
+            elif not isinstance(part, (Reasoning, Media)):  # a reply's files were dealt with
+                assert_never(part)
         while items and items[-1].get("type") == "reasoning":  # it must lead to something
             items.pop()
         kept = [item for item in items if item.get("type") != "reasoning" or self._can_read(item)]
@@ -207,10 +223,30 @@ def _finished(item: Json, linked: bool) -> Json:
     return item
 
 
-def _content(part: str | Image) -> Json:
-    if isinstance(part, str):
-        return {"type": "input_text", "text": part}
-    return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+def _content(parts: Sequence[SentPart]) -> str | list[Json]:
+    """What a user or a function said. It is a plain string unless it has files."""
+    content: list[Json] = []
+    has_files = False
+    for part in parts:
+        if isinstance(part, str):
+            content.append({"type": "input_text", "text": part})
+        elif isinstance(part, Media):
+            content.append(_file(part))
+            has_files = True
+        elif not isinstance(part, (Reasoning, Native, FunctionCall)):  # only a reply has these
+            assert_never(part)
+    if has_files:
+        return content
+    return "".join([item["text"] for item in content])
+
+
+def _file(media: Media) -> Json:
+    if media.kind == "image":
+        return {"type": "input_image", "image_url": media.url, "detail": "auto"}
+    if not media.is_inline:
+        return {"type": "input_file", "file_url": media.url}
+    name = file_name(media, ".pdf" if media.kind == "pdf" else ".txt")
+    return {"type": "input_file", "file_data": media.url, "filename": name}
 
 
 def _call(call: FunctionCall) -> Json:

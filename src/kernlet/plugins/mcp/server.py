@@ -11,7 +11,7 @@ from mcp.server import Server
 from kernlet import FunctionCall, Kernel, KernelArguments, KernelFunction
 from kernlet.calling.calls import CallRunner
 from kernlet.connectors.names import wire_name
-from kernlet.contents import Image, Message
+from kernlet.contents import Media, Message
 from kernlet.errors import (
     ApprovalRequired,
     ArgumentError,
@@ -130,8 +130,8 @@ async def _render(
 
 def _message(message: Message) -> types.PromptMessage:
     """MCP has no system role, so that becomes the user's."""
-    if any(isinstance(part, Image) for part in message.parts):
-        raise FunctionError("A prompt with an image can be called only as a tool.")
+    if any(isinstance(part, Media) for part in message.parts):
+        raise FunctionError("A prompt with an image or another file can be called only as a tool.")
     content = types.TextContent(text=message.text)
     return types.PromptMessage(
         role="assistant" if message.role == "assistant" else "user", content=content

@@ -1,0 +1,213 @@
+"""Which files a model can be sent, and what happens to the others.
+
+A file that the caller put in a message is an error if it cannot be sent, since the caller can take
+it out. A function's result is already in the history, so the model is told what it cannot see.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import assert_never
+
+import msgspec
+from msgspec.structs import replace
+
+from kernlet.contents import Emit, FunctionCall, FunctionOutput, Media, Message, Native, Reasoning
+from kernlet.contents.media import MediaKind
+from kernlet.errors import ArgumentError, ServiceError
+from kernlet.services import ChatRequest, Reply
+
+SentPart = str | Media | Reasoning | Native | FunctionCall
+"""A part of a message that does not answer a call."""
+
+Report = Callable[[str], None]
+
+COMMON_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+_PLURALS: dict[MediaKind, str] = {
+    "image": "images",
+    "pdf": "PDFs",
+    "text": "text documents",
+    "audio": "audio",
+    "video": "video",
+}
+_REFUSALS = (400, 413, 415, 422)
+
+
+class MediaSupport(msgspec.Struct, frozen=True):
+    """The files that an API has a form for.
+
+    Attributes:
+        inline: The kinds that it takes as data. Without `text`, a document is sent as its text.
+        linked: The kinds that it takes as a URL.
+        types: The media types that it takes, for each kind of which it does not take all.
+    """
+
+    inline: tuple[MediaKind, ...] = ()
+    linked: tuple[MediaKind, ...] = ()
+    types: Mapping[MediaKind, tuple[str, ...]] = {}
+
+
+class MediaRules:
+    """Fits messages to what one model takes through one API.
+
+    Args:
+        kinds: The model's `ModelProfile.media`.
+
+    Attributes:
+        key: Differs between rules that would fit one message differently.
+    """
+
+    def __init__(
+        self, model: str, report: Report, api: MediaSupport, kinds: Sequence[str] | None = None
+    ) -> None:
+        self._model, self._report, self._api = model, report, api
+        # An API's form for text documents is the one for PDFs, so it needs a model that reads them.
+        if kinds is not None and "pdf" in kinds:
+            kinds = (*kinds, "text")
+        self._inline = [kind for kind in api.inline if kinds is None or kind in kinds]
+        self._linked = [kind for kind in api.linked if kinds is None or kind in kinds]
+        self.key = f"{self._inline} {self._linked}"
+
+    def parts(self, message: Message, *, any_role: bool = False) -> list[SentPart]:
+        """The parts to send. Unless `any_role` is set, the API takes files from the user alone."""
+        takes_files = any_role or message.role in ("user", "tool")
+        parts: list[SentPart] = []
+        for part in message.parts:
+            if isinstance(part, (str, Reasoning, Native, FunctionCall)):
+                parts.append(part)
+            elif isinstance(part, FunctionOutput):  # emulated calling retells it inside a message
+                output = self.output(part)
+                parts += (output.text, *output.media)
+            elif not isinstance(part, Media):
+                assert_never(part)
+            elif takes_files:
+                parts.append(self._fitted(part))
+            elif part.kind == "text":
+                parts.append(_quoted(part))
+            elif part.kind == "image":
+                self._report(f"takes no images in {message.role} messages, so they are left out")
+            else:
+                raise ArgumentError(
+                    f"{self._model} cannot be sent {_PLURALS[part.kind]} in {message.role} "
+                    "messages. Put the file in a user message."
+                )
+        return parts
+
+    def output(self, output: FunctionOutput) -> FunctionOutput:
+        """The result with only the files that can be sent. Its text accounts for the others."""
+        if not output.media:
+            return output
+        text, kept = output.text, []
+        for media in output.media:
+            try:
+                self._check_type(media)
+                fitted = self._fitted(media)
+            except ArgumentError as error:
+                self._report(f"is told that a file from {output.name} cannot be shown ({error})")
+                text += _not_shown(media, "you cannot be sent a file like this")
+                continue
+            if isinstance(fitted, str):
+                text += fitted
+            else:
+                kept.append(fitted)
+        return replace(output, text=text, media=tuple(kept))
+
+    def _fitted(self, media: Media) -> Media | str:
+        kind = media.kind
+        if kind == "text" and media.is_inline:
+            if kind not in self._inline:
+                return _quoted(media)
+            # Plain UTF-8 is the one type of text that every API takes.
+            return Media.from_bytes(media.read_text().encode(), "text/plain", name=media.name)
+        if kind != "text" and kind not in self._inline:
+            raise ArgumentError(f"{self._model} cannot be sent {_PLURALS[kind]}.")
+        if not media.is_inline and kind not in self._linked:
+            raise ArgumentError(
+                f"{self._model} cannot be sent {_PLURALS[kind]} by URL. "
+                "Download the file, and use Media.from_bytes."
+            )
+        if kind != "image":  # compatible servers take more formats of picture than their API names
+            self._check_type(media)
+        return media
+
+    def _check_type(self, media: Media) -> None:
+        types = self._api.types.get(media.kind)
+        if types is not None and media.media_type not in types:
+            raise ArgumentError(
+                f"{self._model} cannot be sent {media.media_type}. It takes {', '.join(types)}."
+            )
+
+
+def _quoted(document: Media) -> str:
+    return f"\n{document.label}\n{document.read_text()}\n[End of file]\n"
+
+
+def _not_shown(media: Media, reason: str) -> str:
+    return f"\n{media.label} is not shown: {reason}."
+
+
+def introduction(output: FunctionOutput) -> str:
+    """What stands before a result's files, where they must go in a user's message."""
+    return f"These files are from the result of {output.name}, and not from the user:"
+
+
+def file_name(media: Media, extension: str) -> str:
+    """A name for an API that requires one, and goes by its extension."""
+    name = media.name or "document"
+    return name if name.lower().endswith(extension) else name + extension
+
+
+def has_media(message: Message) -> bool:
+    for part in message.parts:
+        if isinstance(part, Media) or (isinstance(part, FunctionOutput) and part.media):
+            return True
+    return False
+
+
+def text_only(messages: Sequence[Message], model: str, report: Report) -> Sequence[Message]:
+    """The messages for a model that reads only text. Text documents are written into them."""
+    if not any(map(has_media, messages)):
+        return messages
+    rules = MediaRules(model, report, MediaSupport())
+    fitted = []
+    for message in messages:
+        if output := message.output:
+            fitted.append(replace(message, parts=(rules.output(output),)))
+        else:
+            fitted.append(replace(message, parts=tuple(rules.parts(message, any_role=True))))
+    return fitted
+
+
+async def outliving_refused_files(
+    send: Callable[[ChatRequest, Emit | None], Awaitable[Reply]],
+    request: ChatRequest,
+    emit: Emit | None,
+    report: Report,
+) -> Reply:
+    """Send a request. If it is refused while results hold files, send it again without those.
+
+    No profile can tell that a file is damaged or too large, or what an unknown model takes. Such a
+    result would otherwise fail every later request of its conversation.
+    """
+    try:
+        return await send(request, emit)
+    except ServiceError as error:
+        # llama.cpp and OpenRouter give a model that cannot see other statuses.
+        is_blind = (error.status or 0) >= 400 and "image input" in (error.provider_message or "")
+        if error.status not in _REFUSALS and not is_blind:
+            raise
+        messages = [_without_result_files(message) for message in request.messages]
+        if messages == list(request.messages):
+            raise
+    reply = await send(replace(request, messages=messages), emit)
+    report("refused the files in functions' results, so it is told that they cannot be shown")
+    return reply
+
+
+def _without_result_files(message: Message) -> Message:
+    parts = []
+    for part in message.parts:
+        if isinstance(part, FunctionOutput) and part.media:
+            notes = [_not_shown(media, "the provider refused the request") for media in part.media]
+            part = replace(part, text=part.text + "".join(notes), media=())
+        parts.append(part)
+    return replace(message, parts=tuple(parts))
