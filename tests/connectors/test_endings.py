@@ -81,7 +81,7 @@ async def test_reasoning_that_exceeds_the_output_is_added_to_it(vendor, chat):
         r"\g<1>50",
     )
     usage = (await chat(vendor.kernel(), asking())).usage
-    assert usage == Usage(10, 53 if vendor.name == "gemini" else 55, 4, 50)
+    assert usage == (Usage(10, 53, 4, 50) if vendor.name == "gemini" else Usage(10, 55, 4, 50, 1))
 
 
 @pytest.mark.parametrize(("total", "output"), [(15, 5), (17, 7)])

@@ -19,6 +19,7 @@ from kernlet import (
 from kernlet.connectors import EmulatedFunctionCalling, OpenAIText
 from tests.support.chats import asking
 from tests.support.provider import whole
+from tests.support.telemetry import Telemetry
 from tests.support.vendors import KINDS, Vendor
 
 PNG = Image.from_bytes(b"\x89PNG picture")
@@ -144,6 +145,19 @@ async def test_gemini_has_sound_after_the_results_and_pictures_in_them(provider)
         assert [len(part["functionResponse"].get("parts", ())) for part in results] == [0, 1]
         sound = {"inlineData": {"mimeType": "audio/mpeg", "data": data(MP3)}}
         assert after[1:] == [sound, {"text": "Well?"}]
+
+
+async def test_a_trace_has_the_kinds_of_files_and_not_their_data(provider, monkeypatch):
+    telemetry, history = Telemetry(monkeypatch), returning(PNG)
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    history.add_user_message(PDF)
+    await Vendor("anthropic", provider).kernel().chat(history)
+    (span,) = [span for span in telemetry.spans() if span.name.startswith("chat")]
+    traced = span.attributes["gen_ai.input.messages"]
+    parts = [part for message in json.loads(traced) for part in message["parts"]]
+    assert [part["modality"] for part in parts if part["type"] == "media"] == ["image", "pdf"]
+    assert data(PNG) not in traced and data(PDF) not in traced
+    assert span.attributes["gen_ai.usage.cache_creation.input_tokens"] == 1
 
 
 async def test_emulated_calling_passes_on_the_files_that_the_model_takes(provider):
