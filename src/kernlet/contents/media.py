@@ -247,13 +247,15 @@ def split_media(value: Any) -> tuple[str, tuple[Media, ...]]:
     found: list[Media] = []
 
     def lift(item: Any) -> Any:
-        # Plugins give what is not text as bytes that know their type.
-        if isinstance(item, bytes) and _kind_of(getattr(item, "media_type", "")) == "image":
-            item = Image.from_bytes(item, item.media_type)  # type: ignore[attr-defined]
-        if not isinstance(item, Media):
-            return item
-        found.append(item)
-        return item.label
+        if isinstance(item, Media):
+            found.append(item)
+            return item.label
+        # Plugins give what is not text as bytes that know their type, and have their own label.
+        if isinstance(item, bytes):
+            media_type = getattr(item, "media_type", "")
+            if _kind_of(media_type) == "image":
+                found.append(Image.from_bytes(item, media_type))
+        return item
 
     return to_text(value, lift), tuple(found)
 
