@@ -12,9 +12,10 @@ from kernlet.connectors.local.engine import Engine
 from kernlet.connectors.local.protocol import SLOTS, Order
 from kernlet.connectors.local.relevance import RelevanceCheck
 from kernlet.connectors.local.sources import DEFAULT_MODEL, locate
+from kernlet.connectors.media import text_only
 from kernlet.connectors.openai.chat_requests import ChatCodec
 from kernlet.connectors.openai.presets import ANY_SERVER
-from kernlet.contents import Emit, Image, Usage
+from kernlet.contents import Emit, Usage
 from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.options import check_names, whole_number
 from kernlet.schema.structure import Json
@@ -142,8 +143,8 @@ class LocalChat(_LocalService):
         self._emulated = EmulatedFunctionCalling(self._direct)
 
     async def complete(self, request: ChatRequest, emit: Emit | None = None) -> Reply:
-        if any(type(part) is Image for message in request.messages for part in message.parts):
-            raise ArgumentError(f"local:{self.model_id} cannot be sent images.")
+        messages = text_only(request.messages, f"local:{self.model_id}", self._direct._report)
+        request = replace(request, messages=messages)
         model = await self._direct.engine.model()
         if request.tools and self._function_calling == "native" and not model.ready.takes_tools:
             raise ConfigurationError(

@@ -71,6 +71,8 @@ def _has(name: str, *words: str) -> bool:
 
 
 def _plain_profile(name: str, version: tuple[int, int]) -> ModelProfile:
+    if "-audio" in name:
+        return replace(_PLAIN, media=("audio",))
     if version == (4, 1):
         return replace(_PLAIN, context_window=1_047_576, long_cache=True)
     if version <= (4, 0) and not name.startswith("gpt-4o"):

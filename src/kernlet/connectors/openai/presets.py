@@ -42,6 +42,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
         usage_on_request: A stream has token counts only if `stream_options` asks for them.
         caches: It caches prompts by itself.
         separates_reasoning: It keeps reasoning out of the text, whatever the model's template does.
+        document_urls: It takes a PDF as a `document_url` part, and not as a `file` part.
     """
 
     usual_model: ModelProfile = ModelProfile()
@@ -58,6 +59,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True):
     usage_on_request: bool = True
     caches: bool = False
     separates_reasoning: bool = False
+    document_urls: bool = False
 
     def profile_of(self, model: str) -> ModelProfile:
         """What this server accepts for the model of that name."""
@@ -195,6 +197,7 @@ _OTHERS = (
             strict_order=True,
             greedy_top_p=False,
             usage_on_request=False,
+            document_urls=True,
         ),
     ),
     _hosted(
