@@ -6,6 +6,7 @@ saw, which is the evidence that the stored thread is compared with.
 
 import argparse
 import asyncio
+import contextlib
 import json
 import os
 import random
@@ -16,11 +17,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from kernlet import FunctionCall, FunctionContext, Message, kernel_function
+from kernlet import FunctionCall, Kernel, Message, OutcomeUnknown, kernel_function
 from kernlet.assistants import Assistant, Threads
 from kernlet.services import Reply
 
 THREAD = "crashes"
+_NOT_REPEATABLE = ("functions.pay", "functions.refund")
 
 
 async def write(store: str, evidence: str, endless: bool) -> None:
@@ -29,21 +31,32 @@ async def write(store: str, evidence: str, endless: bool) -> None:
     def note(*event: object) -> None:
         os.write(file, json.dumps(event).encode() + b"\n")
 
-    async def work(call: FunctionContext) -> str:
-        note("ran", call.call_id)
+    async def work(id: str) -> str:
+        note("ran", id)
         await asyncio.sleep(random.random() / 100)
         return "done"
 
-    async def pay(call: FunctionContext) -> str:
-        return await work(call)
+    async def pay(id: str) -> str:
+        return await work(id)
 
     @kernel_function(approval=True)
-    async def refund(call: FunctionContext) -> str:
-        return await work(call)
+    async def refund(id: str) -> str:
+        return await work(id)
 
     @kernel_function(idempotent=True)
-    async def look(call: FunctionContext) -> str:
-        return await work(call)
+    async def look(id: str) -> str:
+        return await work(id)
+
+    @kernel_function(workflow=True)
+    async def errand(id: str, kernel: Kernel) -> str:
+        """Its steps are nested, and one of them waits for approval."""
+        await work_in(kernel, "look", id)
+        await asyncio.gather(work_in(kernel, "pay", id), work_in(kernel, "refund", id))
+        return "done"
+
+    async def work_in(kernel: Kernel, name: str, id: str) -> None:
+        with contextlib.suppress(OutcomeUnknown):
+            await kernel.invoke(name, id=f"{id}/functions.{name}")
 
     class Model:
         model_id = "model"
@@ -53,17 +66,20 @@ async def write(store: str, evidence: str, endless: bool) -> None:
             await asyncio.sleep(0.003)
             if request.messages[-1].output:
                 return Reply(Message.of("assistant", "Done."))
-            calls = [FunctionCall(f"functions.{name}") for name in ("pay", "look", "refund", "pay")]
+            names = ("pay", "look", "refund", "errand", "pay")
+            ids = {os.urandom(8).hex(): name for name in names}
+            calls = [FunctionCall(f"functions.{name}", {"id": id}, id) for id, name in ids.items()]
             return Reply(Message.of("assistant", *calls))
 
     async def finish(turn) -> None:
         result = await turn
         while result.finish_reason == "approval":
-            note("approved", *(call.id for call in result.calls))
+            note("approved", *(call.arguments["id"] for call in result.calls))
             result = await assistant.resume(THREAD, {call.id: True for call in result.calls})
         note("saw", len(result.history))
 
-    assistant = Assistant(Model(), plugins=[pay, refund, look], store=store, reducer=None, wait=10)
+    functions = [pay, refund, look, errand]
+    assistant = Assistant(Model(), plugins=functions, store=store, reducer=None, wait=10)
     exists = await assistant.threads.get(THREAD)
     print("ready", flush=True)
     if exists:
@@ -97,13 +113,16 @@ def run(store: str, folder: Path, kills: int, seed: int) -> Counter:
         assert len(history) >= seen, "a step began before the one before it was committed"
         names = {call.id: call.name for message in history for call in message.calls}
         for id, count in runs.items():
-            assert count == 1 or names[id] == "functions.look", "a call was repeated"
-            assert id in approved or names[id] != "functions.refund", "a call was not approved"
+            outer, _, inner = id.partition("/")
+            name = inner or names[outer]
+            assert count == 1 or name == "functions.look", "a call was repeated"
+            assert id in approved or name != "functions.refund", "a call was not approved"
         outputs = [message.output for message in history if message.output]
         for output in outputs:
-            count = runs[output.call_id]
+            errand = output.name == "functions.errand"
+            count = runs[f"{output.call_id}/functions.look" if errand else output.call_id]
             assert runs_when_finished.setdefault(output.call_id, count) == count, "it had finished"
-            unknown = "outcome unknown" in output.text and output.name != "functions.look"
+            unknown = "outcome unknown" in output.text and output.name in _NOT_REPEATABLE
             assert unknown or (output.text == "done" and count), f"a wrong result: {output}"
         before = history
         tally["kills that left calls open"] += bool(thread and thread.history.pending_calls)

@@ -1,9 +1,11 @@
 """Kernlet joins language models to ordinary code, on Semantic Kernel's model."""
 
+from kernlet.calling.loop import Round
 from kernlet.contents import (
     CallResult,
     ChatHistory,
     Chunk,
+    Event,
     FunctionCall,
     FunctionCallBuilder,
     FunctionResult,
@@ -23,6 +25,7 @@ from kernlet.errors import (
     ConfigurationError,
     ContentFilterError,
     ContextLengthError,
+    ContextMismatch,
     DocumentError,
     FunctionError,
     FunctionTimeout,
@@ -31,8 +34,10 @@ from kernlet.errors import (
     KernelError,
     KernelWarning,
     NotFoundError,
+    OutcomeUnknown,
     OutputError,
     RateLimitError,
+    RunChanged,
     RunStopped,
     ServiceError,
     TemplateError,
@@ -47,7 +52,7 @@ from kernlet.functions import (
 )
 from kernlet.kernel import Kernel, KernelBuilder
 from kernlet.prompts.config import InputVariable, PromptTemplateConfig
-from kernlet.runtime.streams import Stream
+from kernlet.run.streams import Stream
 from kernlet.runtime.threads import run_sync
 from kernlet.services import ChatService, EmbeddingService, ImageService, TextService
 from kernlet.settings import Budget, FunctionCallBehavior, PromptExecutionSettings
@@ -67,9 +72,11 @@ __all__ = [
     "ConfigurationError",
     "ContentFilterError",
     "ContextLengthError",
+    "ContextMismatch",
     "Decision",
     "DocumentError",
     "EmbeddingService",
+    "Event",
     "FunctionCall",
     "FunctionCallBehavior",
     "FunctionCallBuilder",
@@ -92,11 +99,14 @@ __all__ = [
     "Media",
     "Message",
     "NotFoundError",
+    "OutcomeUnknown",
     "OutputError",
     "PromptExecutionSettings",
     "PromptTemplate",
     "PromptTemplateConfig",
     "RateLimitError",
+    "Round",
+    "RunChanged",
     "RunStopped",
     "ServiceError",
     "Stream",

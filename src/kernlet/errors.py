@@ -37,6 +37,10 @@ class NotFoundError(ConfigurationError, KeyError):
     __str__ = Exception.__str__  # KeyError would put the message in quotes
 
 
+class ContextMismatch(ConfigurationError):
+    """A run was resumed with another `context` than it began with, or with none. Nothing ran."""
+
+
 class ArgumentError(KernelError):
     """A value is missing, unknown, or cannot be converted without loss."""
 
@@ -150,6 +154,13 @@ class InvocationCancelled(RunStopped):
     """Raise this in a filter to stop the invocation, and the pipeline or chat that it is in."""
 
 
+class RunChanged(RunStopped):
+    """A resumed run took a step that differs from its record, as after a change of the code.
+
+    The run is kept as it was, so it can go on once the old code is back.
+    """
+
+
 class OutputError(KernelError):
     """The model's answer was not of the type that `output=` asked for, even after repairs."""
 
@@ -167,6 +178,10 @@ class ApprovalRefused(FunctionError):
 
 class FunctionTimeout(FunctionError, TimeoutError):
     """The function ran out of time. What it had done by then is unknown."""
+
+
+class OutcomeUnknown(FunctionError):
+    """A process was lost while it ran the function, which is not marked idempotent."""
 
 
 def nearest(name: str, known: Iterable[str], closeness: float = 0.6) -> str | None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from kernlet.calling.calls import CallRunner
-from kernlet.calling.effects import Effects
-from kernlet.calling.loop import Conversation
+from kernlet.calling.loop import BeforeRound, Conversation
 from kernlet.calling.pipeline import run_pipeline
 from kernlet.contents import (
     CallResult,
@@ -19,17 +18,19 @@ from kernlet.contents import (
     FunctionResult,
     KernelArguments,
 )
+from kernlet.contents.arguments import match_name
+from kernlet.contents.decisions import Decisions
 from kernlet.errors import ArgumentError, ConfigurationError, HistoryError
-from kernlet.filters import Invocation, ModelCall
+from kernlet.filters import Invocation, ModelCall, Rendering
 from kernlet.filters.chain import FilterChain
 from kernlet.filters.contexts import Filter
 from kernlet.functions import Approver, KernelFunction, KernelPlugin, KernelPluginCollection
-from kernlet.functions.approval import Decisions
+from kernlet.functions.invocation import invoke
 from kernlet.functions.plugins import is_function
-from kernlet.functions.runs import current_run
 from kernlet.prompts.function import inline_prompt
 from kernlet.registry import ServiceRegistry
-from kernlet.runtime.streams import Stream
+from kernlet.run.run import is_nested
+from kernlet.run.streams import Stream
 from kernlet.services import Service
 from kernlet.settings import PromptExecutionSettings, SettingsLike, is_settings
 from kernlet.templates import PromptTemplate
@@ -59,7 +60,10 @@ class Kernel:
             dict of them by id. The first of each kind is the default.
         approval: With `"writes"`, each function that runs on a model's request needs approval,
             unless it is `read_only`. `None` leaves it to each function's own `approval`.
-        approver: Decides on calls that need approval where the run cannot pause.
+        approver: Decides on calls that need approval and are nested in a function, or that code
+            makes. Without one, they pause the run if it can be resumed.
+        identify: Gives who a `context` stands for, such as a user's id. A run is resumed only for
+            the same one. Without it, the whole context must be the same.
         token_estimator: Counts a text's tokens, wherever they have to be estimated.
     """
 
@@ -71,6 +75,7 @@ class Kernel:
         filters: Iterable[Filter] = (),
         approval: Literal["writes"] | None = None,
         approver: Approver | None = None,
+        identify: Callable[[Any], object] | None = None,
         token_estimator: TokenEstimator = estimate_tokens,
     ) -> None:
         if approval not in (None, "writes"):
@@ -78,7 +83,7 @@ class Kernel:
         self.services = ServiceRegistry()
         self.plugins = KernelPluginCollection()
         self.filters = FilterChain()
-        self.effects = Effects()
+        self.identify = identify
         self.approval = approval
         self.approver = approver
         self.token_estimator = token_estimator
@@ -169,7 +174,7 @@ class Kernel:
         `output` asks for a value of that type. `context` reaches filters and `FunctionContext`.
         """
         step = self._step(function, arguments, variables, settings, output, context)
-        return await step.kernel.effects.invoke(step)
+        return await invoke(step)
 
     def invoke_stream(
         self,
@@ -199,7 +204,7 @@ class Kernel:
         """Render a template and ask a model. Users' text belongs in the variables."""
         function = inline_prompt(template, variables)
         step = self._step(function, arguments, variables, settings, output, context)
-        return await step.kernel.effects.invoke(step)
+        return await invoke(step)
 
     def invoke_prompt_stream(
         self,
@@ -238,12 +243,15 @@ class Kernel:
         output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         decisions: Decisions | None = None,
+        before_round: BeforeRound | None = None,
     ) -> FunctionResult[T]:
         """Continue a conversation, and append all that is said to `history`.
 
-        `decisions` settles, by call id, the calls that wait for approval.
+        `decisions` settles, by id, the calls that wait for approval. `before_round` is given each
+        `Round` before its request, and may choose its service, instructions and functions.
         """
-        return await self._conversation(history, settings, output, context, None).run(decisions)
+        conversation = self._conversation(history, settings, output, context, before_round, None)
+        return await conversation.run(decisions)
 
     def chat_stream(
         self,
@@ -253,18 +261,48 @@ class Kernel:
         output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
         decisions: Decisions | None = None,
+        before_round: BeforeRound | None = None,
     ) -> Stream[T]:
         """`chat`, as a stream."""
 
         async def converse(emit: Emit) -> FunctionResult[T]:
-            return await self._conversation(history, settings, output, context, emit).run(decisions)
+            conversation = self._conversation(
+                history, settings, output, context, before_round, emit
+            )
+            return await conversation.run(decisions)
 
         return Stream(converse)
 
     async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult:
         """What `call.invoke(kernel)` does."""
         runner = CallRunner.for_call(call, self.plugins.functions)
-        return await self.effects.call(ModelCall(self, call, context=context), runner, None)
+        return await runner.invoke(ModelCall(self, call, context=context))
+
+    def identity_of(self, context: Any) -> object:
+        """Who a caller's context stands for."""
+        return self.identify(context) if self.identify and context is not None else context
+
+    def check_keywords(
+        self, function: KernelFunction, names: Collection[str], settings: PromptExecutionSettings
+    ) -> None:
+        """Refuse or report a keyword for `function` that nothing would read."""
+
+        def is_read(name: str) -> bool:
+            """By the function's own code, by a filter, or by a function that a prompt calls."""
+            if function.workflow or not function.composite:
+                return True
+            if self.filters.has(Invocation) or self.filters.has(Rendering):
+                return True
+            behavior = settings.function_call_behavior
+            offered = self.plugins.select(behavior.functions) if behavior else []
+            for other in (*self.plugins.functions.values(), *offered):
+                signature = other.signature
+                reads_any = signature.rest or (signature.sees_all and not other.composite)
+                if reads_any or name.casefold() == "input" or match_name(name, signature.by_name):
+                    return True
+            return False
+
+        function.signature.check_keywords(names, function.qualified_name, is_read)
 
     def _step(
         self,
@@ -276,13 +314,14 @@ class Kernel:
         context: Any,
     ) -> Invocation:
         function = self.plugins.resolve(function)
-        function.signature.check_keywords(variables, function.qualified_name)
+        chosen = PromptExecutionSettings.of(settings)
+        if variables:
+            self.check_keywords(function, variables, chosen)
         values = KernelArguments(variables if arguments is None else arguments)
         if arguments is not None:
             if variables:
                 values.assign(variables)
             _refuse_settings(values, [function])
-        chosen = PromptExecutionSettings.of(settings)
         return Invocation(self, function, values, chosen, context, output)
 
     def _conversation(
@@ -291,6 +330,7 @@ class Kernel:
         settings: SettingsLike,
         output: Any,
         context: Any,
+        before_round: BeforeRound | None,
         emit: Emit | None,
     ) -> Conversation:
         if not isinstance(history, ChatHistory):
@@ -307,7 +347,8 @@ class Kernel:
             output=output,
             context=context,
             emit=emit,
-            may_pause=current_run() is None,
+            before_round=before_round,
+            outermost=not is_nested(),
         )
 
 
@@ -320,11 +361,11 @@ def _refuse_settings(variables: KernelArguments, functions: Iterable[KernelFunct
 
 
 def _streamed(step: Invocation) -> Stream[Any]:
-    async def invoke(emit: Emit) -> FunctionResult[Any]:
+    async def streamed(emit: Emit) -> FunctionResult[Any]:
         step.emit = emit
-        return await step.kernel.effects.invoke(step)
+        return await invoke(step)
 
-    return Stream(invoke)
+    return Stream(streamed)
 
 
 class KernelBuilder:

@@ -66,13 +66,17 @@ class ChatRequest(msgspec.Struct, frozen=True):
 
 
 class Reply(msgspec.Struct, frozen=True):
-    """A model's whole answer. `alternatives` are the choices after the first."""
+    """A model's whole answer. `alternatives` are the choices after the first.
+
+    A service that stands for several gives the `model_id` of the one that answered as `model`.
+    """
 
     message: Message
     finish_reason: FinishReason = "stop"
     usage: Usage = NO_USAGE
     alternatives: tuple[Message, ...] = ()
     metadata: dict[str, Any] = {}
+    model: str | None = None
 
 
 class Service(Protocol):

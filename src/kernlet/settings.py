@@ -12,6 +12,8 @@ from kernlet.errors import ConfigurationError, suggest
 
 S = TypeVar("S", bound=msgspec.Struct)
 
+OnApproval = Literal["pause", "ask", "refuse"]
+
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 """How hard a model reasons before it answers, from least to most."""
 
@@ -83,6 +85,10 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
                 raise ConfigurationError(f"A budget's {name} must be 0 or more, not {limit!r}.")
 
+    def merged(self, other: Budget | None) -> Budget:
+        """These limits, with those that `other` sets in their place."""
+        return _overlay(self, other) if other else self
+
 
 class PromptExecutionSettings(
     msgspec.Struct, frozen=True, kw_only=True, dict=True, repr_omit_defaults=True
@@ -96,6 +102,8 @@ class PromptExecutionSettings(
         response_format: `"json"` or a JSON Schema. It is sent, but only `output=` validates.
         parallel_calls: `False` asks the model for one call at a time.
         cache: Asks the provider to cache the prompt, for a `"short"` or a `"long"` time.
+        on_approval: What a call that needs approval does: `"pause"` the run where it can, which is
+            the default, `"ask"` the kernel's approver, or `"refuse"` without asking anyone.
         extra: Merged into the request's body as it is, for a vendor's own keys.
     """
 
@@ -119,6 +127,7 @@ class PromptExecutionSettings(
     cache: Literal["short", "long"] | None = None
     function_call_behavior: FunctionCallBehavior | None = None
     budget: Budget | None = None
+    on_approval: OnApproval | None = None
     extra: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
@@ -130,6 +139,10 @@ class PromptExecutionSettings(
                     + suggest(str(behavior), _BEHAVIORS)
                 )
             force_setattr(self, "function_call_behavior", _BEHAVIORS[behavior])
+        if self.on_approval not in (None, "pause", "ask", "refuse"):
+            raise ConfigurationError(
+                f"on_approval is 'pause', 'ask' or 'refuse', not {self.on_approval!r}."
+            )
         if self.stop is not None:
             force_setattr(self, "stop", _selection(self.stop))
         if self.response_format is not None:
@@ -165,7 +178,7 @@ class PromptExecutionSettings(
         if self.extra and other.extra:
             merged = replace(merged, extra=self.extra | other.extra)
         if self.budget and other.budget:
-            merged = replace(merged, budget=_overlay(self.budget, other.budget))
+            merged = replace(merged, budget=self.budget.merged(other.budget))
         return merged
 
 

@@ -112,12 +112,12 @@ def test_synchronous_code_and_several_loops(make):
 
 async def test_two_answers_to_one_approval_run_it_once(make, shop):
     first = make([call("refund"), call("pay")], instructions="Serve {{$user}}.")
-    assert (await first.send("t", "Refund", user="Ann")).finish_reason == "approval"
-    assert (await first.threads.read("t")).approvals == [call("refund")]
+    (waiting,) = (await first.send("t", "Refund", user="Ann")).calls
+    assert (await first.threads.read("t")).approvals == [waiting] == [call("refund", waiting.id)]
     with pytest.raises(HistoryError, match=r"Shop\.refund"):
         await first.send("t", "Hello?", user="Ann")
     others = [make(lambda request: request.messages[0].text) for _ in range(2)]
-    results = await asyncio.gather(*(other.resume("t", {"refund": True}) for other in others))
+    results = await asyncio.gather(*(other.resume("t", {waiting.id: True}) for other in others))
     assert (shop.ran, [result.text for result in results]) == (["pay", 1], ["Serve Ann."] * 2)
 
 
@@ -132,12 +132,12 @@ async def test_a_finished_turn_gives_its_answer_again_typed_or_streamed(make):
 
 async def test_approvals_are_answered_one_at_a_time(make, shop, texts):
     assistant = make([call("refund", "a"), call("refund", "b")], "Done.")
-    await assistant.send("t", "Refund")
+    a, b = (waiting.id for waiting in (await assistant.send("t", "Refund")).calls)
     with pytest.raises(ArgumentError):
-        await assistant.resume("t", {"b": Decision.approve({"amount": "lots"})})
-    paused = await assistant.resume("t", {"b": Decision.approve({"amount": 5})})
-    assert [waiting.id for waiting in paused.calls] == ["a"]
-    await assistant.resume("t", {"a": Decision.refuse("Too late."), "b": True})
+        await assistant.resume("t", {b: Decision.approve({"amount": "lots"})})
+    paused = await assistant.resume("t", {b: Decision.approve({"amount": 5})})
+    assert [waiting.id for waiting in paused.calls] == [a]
+    await assistant.resume("t", {a: Decision.refuse("Too late."), b: True})
     assert shop.ran == [5] and (await texts())[2].endswith("Too late.")
 
 
@@ -158,15 +158,16 @@ async def test_a_call_that_had_not_begun_is_run_and_still_needs_approval(make, s
 
     with pytest.raises(Crash):
         await make([call("pay"), call("refund")], filters=[crash]).send("t", "Go")
-    assert ((await make().resume("t")).calls, shop.ran) == ([call("refund")], ["pay"])
+    (waiting,) = (await make().resume("t")).calls
+    assert (waiting.name, shop.ran) == ("Shop.refund", ["pay"])
     with pytest.raises(Crash):
-        await make(filters=[crash]).resume("t", {"refund": Decision.approve({"amount": 7})})
-    await make("Done.").resume("t", {"refund": False})
+        await make(filters=[crash]).resume("t", {waiting.id: Decision.approve({"amount": 7})})
+    await make("Done.").resume("t", {waiting.id: False})
     assert shop.ran == ["pay", 7]
 
 
 async def test_a_turn_that_is_stopped_stays_stopped(make, shop, texts):
-    assistant = make(call("pay"), call("slow"), UnavailableError("down"), "Back.")
+    assistant = make(call("pay"), call("slow"), UnavailableError("down"), "Back.", grace=0.05)
     async with assistant.send_stream("t", "Pay") as stream:
         assert (await anext(stream)).call
     turn = asyncio.create_task(assistant.send("t", "Wait"))

@@ -96,8 +96,8 @@ async def test_a_faulty_resumption_changes_nothing(provider, chat, kernel, shop)
     before, id = history.copy(), history.pending_calls[0].id
     for settings, decisions, problem in [
         (AUTO, {id: "no"}, "True, False or a Decision"),
-        (AUTO, {id: True, "typo": True}, "no call with the id 'typo'"),
-        (None, {id: True}, "do not offer it"),
+        (AUTO, {id: True, "typo": True}, "under the id 'typo'"),
+        ({"function_call_behavior": FunctionCallBehavior.auto([])}, {id: True}, "do not offer it"),
         (AUTO, {id: Decision.approve({"amount": "x"})}, "Wrong value"),
         (AUTO, {id: Decision.approve({"amout": 1})}, "Did you mean 'amount'"),
     ]:

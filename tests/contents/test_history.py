@@ -65,7 +65,7 @@ def test_format_version_1_keeps_opening_whole():
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ('{"version": 2, "messages": [{"new": 1}]}', "version 2.*Upgrade"),
+        ('{"version": 3, "messages": [{"new": 1}]}', "version 3.*Upgrade"),
         ('{"messages": []}', "missing required field `version`"),
         ('{"version": 1, "messages": [{"role": "user", "content": "lost"}]}', "content"),
         (VERSION_1[:-9], "not a saved history"),

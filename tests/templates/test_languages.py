@@ -60,7 +60,7 @@ def said(rendered):
 )
 async def test_a_value_reaches_the_model_unchanged(provider, format, value):
     template = PromptTemplate('<message role="user">\n  {{v}}\n</message>', format=format)
-    await provider.kernel().invoke_prompt(template, v=value, x="other")
+    await provider.kernel().invoke_prompt(template, {"x": "other"}, v=value)
     assert provider.said == [("user", value)]
 
 

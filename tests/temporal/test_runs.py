@@ -31,7 +31,7 @@ from kernlet.temporal import (
     RemoteError,
     create_replayer,
     create_worker,
-    effects,
+    journal,
 )
 from tests.support.chats import AUTO, asking, outputs
 from tests.support.provider import call, calls, whole
@@ -214,7 +214,7 @@ async def test_only_temporal_retries_a_request(provider, runs, serve, queue):
     provider.default = whole({"error": "Busy."}, 503, **{"retry-after-ms": "10"})
     with pytest.raises(UnavailableError, match="Busy") as caught:
         await (await runs.chat(queue, asking())).result()
-    assert (len(provider.requests), caught.value.status) == (effects.MAX_ATTEMPTS, 503)
+    assert (len(provider.requests), caught.value.status) == (journal.MAX_ATTEMPTS, 503)
     assert caught.value.history == asking()
     provider.script(whole({"error": "Bad key."}, 401)).received.clear()
     with pytest.raises(AuthenticationError):
@@ -318,7 +318,7 @@ async def test_limits_are_clear_errors(provider, runs, serve, queue, monkeypatch
     with pytest.raises(LimitReached, match="The conversation takes"):
         await (await runs.chat(queue + "c", asking(), AUTO)).result()
 
-    monkeypatch.setattr(effects, "MAX_HISTORY_EVENTS", 30)
+    monkeypatch.setattr(journal, "MAX_HISTORY_EVENTS", 30)
     provider.default = call("p-large", size=1)
     with pytest.raises(LimitReached, match="Go on in a new run") as caught:
         await (await runs.chat(queue + "d", asking(), AUTO)).result()

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, RootModel, SecretStr, computed_field, fie
 
 from kernlet import ArgumentError, FunctionContext, FunctionResult, Image, Kernel, Media, Usage
 from kernlet.planners import HandlebarsPlan
-from kernlet.plugins.binary import Binary
+from kernlet.plugins import Binary
 from tests.support.chats import AUTO, asking
 from tests.support.provider import call
 

@@ -46,5 +46,5 @@ async def test_each_kind_of_job(result_of, kind, value):
 
 
 async def test_a_newer_job_is_refused_by_its_version_whatever_its_shape(result_of):
-    with pytest.raises(ConfigurationError, match=r"version 2.*Upgrade"):
-        await result_of({"version": 2, "kind": "new"})
+    with pytest.raises(ConfigurationError, match=r"version 3.*Upgrade"):
+        await result_of({"version": 3, "kind": "new"})

@@ -1,6 +1,8 @@
 """Assistants, whose conversations are stored and survive a crash."""
 
 from kernlet.assistants.assistant import Assistant
-from kernlet.assistants.threads import Thread, ThreadBusy, ThreadInfo, ThreadLost, Threads
+from kernlet.assistants.stored import Turn
+from kernlet.assistants.threads import Thread, ThreadBusy, ThreadInfo, Threads
+from kernlet.assistants.writer import ThreadLost
 
-__all__ = ["Assistant", "Thread", "ThreadBusy", "ThreadInfo", "ThreadLost", "Threads"]
+__all__ = ["Assistant", "Thread", "ThreadBusy", "ThreadInfo", "ThreadLost", "Threads", "Turn"]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,36 +15,34 @@ from kernlet import (
     ConfigurationError,
     FunctionCallBehavior,
     FunctionResult,
-    HistoryError,
     Kernel,
     KernelArguments,
     KernelFunction,
     Message,
-    NotFoundError,
-    OutputError,
     PromptExecutionSettings,
     PromptTemplate,
     PromptTemplateConfig,
     Stream,
 )
-from kernlet.assistants.fitting import halve_until_it_fits
+from kernlet.assistants.fitting import drop_dead_links, halve_until_it_fits
 from kernlet.assistants.functions import Delegate, render
-from kernlet.assistants.journal import Journal
-from kernlet.assistants.stored import Turn
-from kernlet.assistants.threads import DEFAULT_WAIT, Threads, approvals_of
-from kernlet.calling.output import Output
-from kernlet.contents import Chunk, Emit
+from kernlet.assistants.threads import DEFAULT_WAIT, Threads
+from kernlet.assistants.turns import TurnRunner
+from kernlet.calling.loop import Conversation
+from kernlet.contents.decisions import Decisions, checked_decisions
 from kernlet.filters import Invocation
 from kernlet.functions import FunctionOptions
-from kernlet.functions.approval import Decisions, checked_decisions
+from kernlet.functions.approval import relay
 from kernlet.functions.plugins import is_function
 from kernlet.kernel import AS_IT_IS, ServiceLike
 from kernlet.prompts.function import PromptFunction
 from kernlet.prompts.selection import SettingsChoice
 from kernlet.reducers import Reducer, TokenReducer
-from kernlet.schema.coercion import Mismatch
+from kernlet.run import steps
+from kernlet.run.run import Run
 from kernlet.settings import SettingsLike
-from kernlet.storage import DEFAULT_STORE, Location, StorageError
+from kernlet.storage import DEFAULT_STORE, Location
+from kernlet.storage.columns import stored_name
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -54,6 +50,7 @@ if TYPE_CHECKING:
     from kernlet.kernel import T
 
 DEFAULT_TOKENS = 32_000
+DEFAULT_GRACE = 30.0
 _DEFAULT_REDUCER = TokenReducer(DEFAULT_TOKENS)
 
 
@@ -68,6 +65,8 @@ class Assistant:
         store: A SQLite file's path, or a `postgresql://` URL.
         reducer: Shortens each request. The stored thread stays whole.
         wait: Seconds to wait for a thread that another writer has.
+        grace: Seconds that a call which has begun, and is not `read_only`, is given to finish
+            when its turn is cancelled.
     """
 
     __kernlet_plugin_advice__ = "Pass assistant.as_function()."
@@ -84,7 +83,11 @@ class Assistant:
         store: Location = DEFAULT_STORE,
         reducer: Reducer | None = _DEFAULT_REDUCER,
         wait: float = DEFAULT_WAIT,
+        grace: float = DEFAULT_GRACE,
     ) -> None:
+        if not (isinstance(grace, int | float) and grace >= 0):
+            raise ConfigurationError(f"`grace` is a number of seconds, not {grace!r}.")
+        self._grace = grace
         named = isinstance(instructions, PromptTemplateConfig)
         self._prompt = PromptFunction(
             instructions, name or (None if named else "assistant"), description
@@ -103,6 +106,7 @@ class Assistant:
         if reducer:
             self.kernel.add_filter(reducer)
             self.kernel.add_filter(halve_until_it_fits)
+        self.kernel.add_filter(drop_dead_links)
 
     @classmethod
     def from_path(
@@ -137,14 +141,16 @@ class Assistant:
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
+        message_id: str | None = None,
         **variables: Any,
     ) -> FunctionResult[T]:
         """Add a message to a thread, which is made if it is new, and answer it.
 
         Calls that a crash left behind are settled first. If some wait for approval, this raises.
+        The same `message_id` again is a retry: it goes on with that turn, or returns its result.
         """
-        values = KernelArguments({**(arguments or {}), **variables})
-        return await self._turn(thread, _said(message), values, {}, settings, output, context, None)
+        turn = self._turn(thread, settings, output, context, arguments, variables)
+        return await _sending(turn, message, message_id).run()
 
     def send_stream(
         self,
@@ -156,14 +162,12 @@ class Assistant:
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
         context: Any = None,
+        message_id: str | None = None,
         **variables: Any,
     ) -> Stream[T]:
         """`send`, as a stream. It holds the thread until it is read to its end or left."""
-        values = KernelArguments({**(arguments or {}), **variables})
-        turn = self._turn
-        return Stream(
-            functools.partial(turn, thread, _said(message), values, {}, settings, output, context)
-        )
+        turn = self._turn(thread, settings, output, context, arguments, variables)
+        return Stream(_sending(turn, message, message_id).run)
 
     async def resume(
         self,
@@ -177,9 +181,11 @@ class Assistant:
         """Finish a turn that was paused or cut short. Of a finished one, return the last answer.
 
         `decisions` settles some or all of the waiting calls. A call's first decision stands.
+        `context` must be the turn's own, and the turn keeps its functions and its budget.
         """
-        decisions = checked_decisions(decisions)
-        return await self._turn(thread, None, {}, decisions, settings, output, context, None)
+        turn = self._turn(thread, settings, output, context)
+        turn.decisions = checked_decisions(decisions)
+        return await turn.run()
 
     def resume_stream(
         self,
@@ -191,8 +197,9 @@ class Assistant:
         context: Any = None,
     ) -> Stream[T]:
         """`resume`, as a stream."""
-        turn, given = self._turn, checked_decisions(decisions)
-        return Stream(functools.partial(turn, thread, None, {}, given, settings, output, context))
+        turn = self._turn(thread, settings, output, context)
+        turn.decisions = checked_decisions(decisions)
+        return Stream(turn.run)
 
     def as_function(
         self, thread: str | None = None, **options: Unpack[FunctionOptions]
@@ -202,14 +209,34 @@ class Assistant:
         Each call is a conversation of its own that is not stored, unless a `thread` is named.
         """
 
-        async def ask(message: str, values: dict[str, Any]) -> FunctionResult[Any]:
-            if thread is not None:
-                return await self.send(thread, message, values)
-            said = _said(message)
-            history = ChatHistory(messages=[*await self._instructions(said, values, None), said])
-            return await self.kernel.chat(history, self._settings_for(None))
+        ask = self._answer_once if thread is None else functools.partial(self._answer_on, thread)
+        return Delegate(self._prompt, self.kernel, ask, stored=thread is not None, **options)
 
-        return Delegate(self._prompt, ask, **options)
+    async def _answer_once(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
+        settings, said = self._settings_for(None), _said(values["message"])
+
+        async def answer() -> FunctionResult[Any]:
+            history = ChatHistory(messages=[*await self._instructions(values, said), said])
+            service = self.kernel.services.get_model(settings)
+            conversation = Conversation(self.kernel, service, history, settings, name=self.name)
+            return await conversation.run(rendered=True)
+
+        return await steps.as_part(Run(None, settings.budget), "turn", None, answer)
+
+    async def _answer_on(
+        self, thread: str, step: Invocation, values: dict[str, Any]
+    ) -> FunctionResult[Any]:
+        """The turn is a run of its own. What waits in it is put to whoever resumes the caller's."""
+        assert step.run is not None
+        pauses = step.may_pause and not (step.run.approver or self.kernel.approver)
+        settings = PromptExecutionSettings(on_approval="pause" if pauses else None)
+        result: FunctionResult[Any] = await self.send(
+            thread, values["message"], values, settings=settings, message_id=step.key
+        )
+        while result.finish_reason == "approval":
+            call = result.calls[0]
+            result = await self.resume(thread, {call.id: relay(step, call)}, settings=settings)
+        return result
 
     def _settings_for(self, caller: SettingsLike) -> PromptExecutionSettings:
         given = self._settings.merged(PromptExecutionSettings.of(caller))
@@ -220,73 +247,39 @@ class Assistant:
         id = self.kernel.services.names_of(service)[0]
         return replace(settings, function_call_behavior=behavior, service_id=id)
 
-    async def _instructions(
-        self, message: Message, variables: Mapping[str, Any], context: Any
-    ) -> list[Message]:
+    async def _instructions(self, variables: Mapping[str, Any], message: Message) -> list[Message]:
         values = KernelArguments(message.text)
         values.assign(variables)
-        return await render(self._prompt, self.kernel, values, context)
+        return await render(self._prompt, self.kernel, values)
 
-    async def _turn(
+    def _turn(
         self,
         thread: str,
-        message: Message | None,
-        variables: Mapping[str, Any],
-        decisions: Decisions,
-        caller: SettingsLike,
+        settings: SettingsLike,
         output: Any,
         context: Any,
-        emit: Emit | None,
-    ) -> FunctionResult[Any]:
-        settings = self._settings_for(caller)
-        behavior = settings.function_call_behavior
-        assert behavior is not None
-        offered = self.kernel.plugins.offer(behavior.functions, behavior.exclude).functions
-        async with self.threads.lock(thread) as writer:
-            history, turn = writer.history, writer.turn
-            if message is not None:
-                if waiting := [f"{c.name} ({c.id})" for c in approvals_of(history, turn)]:
-                    raise HistoryError(
-                        f"In the thread '{thread}', these calls wait for a decision: "
-                        f"{', '.join(waiting)}. Give it to `resume`."
-                    )
-                instructions = await self._instructions(message, variables, context)
-                turn = Turn(instructions, turn.calls if turn else {})
-            elif turn is None:
-                result = _last_answer(thread, history, decisions, output)
-                if emit and history[-1].role == "assistant":
-                    await emit([Chunk(history[-1].text)])
-                return result
-            journal, kernel = Journal(self.kernel.effects, writer, turn), self.kernel.copy()
-            kernel.effects = journal
-            kernel.add_filter(journal.mark_start, on=Invocation)
-            options: dict[str, Any] = {"output": output, "context": context}
-            options["decisions"] = journal.recover(offered, decisions)
-            if message is not None:
-                journal.history.add(message)
-            try:
-                result = await _chat(kernel, journal, settings, options, emit)
-            except (Exception, asyncio.CancelledError):
-                # The next writer recovers what cannot be stored now, as it would after a crash.
-                with contextlib.suppress(StorageError, HistoryError):
-                    await journal.close(None)
-                raise
-            await journal.close(result)
-            return result
+        arguments: Mapping[str, Any] | None = None,
+        keywords: Mapping[str, Any] | None = None,
+    ) -> TurnRunner:
+        chosen = self._settings_for(settings)
+        if keywords:
+            self.kernel.check_keywords(self._prompt, keywords, chosen)
+        variables = {**(arguments or {}), **(keywords or {})}
+        return TurnRunner(
+            self.kernel,
+            self.threads,
+            thread,
+            self.name,
+            chosen,
+            PromptExecutionSettings.of(settings).budget,
+            functools.partial(self._instructions, variables),
+            self._grace,
+            output,
+            context,
+        )
 
     def __repr__(self) -> str:
         return f"Assistant({self.name!r})"
-
-
-async def _chat(
-    kernel: Kernel, journal: Journal, settings: SettingsLike, options: Any, emit: Emit | None
-) -> FunctionResult[Any]:
-    if emit is None:
-        return await kernel.chat(journal.history, settings, **options)
-    async with kernel.chat_stream(journal.history, settings, **options) as stream:
-        async for chunk in stream:
-            await emit([chunk])
-    return stream.result
 
 
 def _said(message: str | Message) -> Message:
@@ -297,16 +290,8 @@ def _said(message: str | Message) -> Message:
     raise ArgumentError(f"Send text that is not blank, or a user's Message, not {message!r:.60}.")
 
 
-def _last_answer(
-    thread: str, history: ChatHistory, decisions: Decisions, output: Any
-) -> FunctionResult[Any]:
-    if not history:
-        raise NotFoundError(f"There is no thread '{thread}' to resume. `send` begins one.")
-    if strays := [id for id in decisions if not history.has_call(id)]:
-        raise HistoryError(f"The thread '{thread}' has no call with the id {strays[0]!r}.")
-    last = history[-1]
-    try:
-        value = last.text if output is None else Output(output).read(last.text)
-    except Mismatch as problem:
-        raise OutputError(f"The last answer in '{thread}' does not fit: {problem}") from None
-    return FunctionResult(value, choices=(last,), history=history)
+def _sending(turn: TurnRunner, message: str | Message, id: str | None) -> TurnRunner:
+    if id is not None:
+        stored_name(id, "A message_id")
+    turn.message, turn.message_id = _said(message), id
+    return turn

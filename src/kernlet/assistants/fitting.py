@@ -1,11 +1,80 @@
-"""Keeps a request within a model's context, whose size is seldom known."""
+"""Keeps a thread sendable: within the model's context, and without what was refused."""
+
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from kernlet import ChatHistory, ContextLengthError
+from kernlet import (
+    ArgumentError,
+    AuthenticationError,
+    ChatHistory,
+    ContentFilterError,
+    ContextLengthError,
+    Media,
+    Message,
+    ServiceError,
+)
+from kernlet.assistants.stored import Turn, last_turn_start
+from kernlet.contents import FunctionOutput
+from kernlet.errors import report
 from kernlet.filters import ModelRequest, Next
 from kernlet.reducers import TokenReducer
 from kernlet.tokens import estimate_request
+
+_RESULT_LEFT_OUT = "The function ran, but the provider refused its result, so that is left out."
+_FILE_LEFT_OUT = "[A file was here, which can no longer be fetched.]"
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether a request failed for what it held, so that it would fail again in every later one."""
+    if isinstance(error, ArgumentError | ContentFilterError | ContextLengthError):
+        return True
+    if not isinstance(error, ServiceError) or isinstance(error, AuthenticationError):
+        return False
+    return error.status in (400, 415, 422) and not error.retryable
+
+
+def without_refused(history: ChatHistory, refused: Iterable[Turn]) -> list[Message]:
+    """The thread as it is sent. A refused turn is left out, unless its calls have run.
+
+    Then the model must know of them, so only the results that it was last sent are left out.
+    """
+    messages: list[Message | None] = list(history)
+    for turn in refused:
+        with_calls = [at for at in range(turn.start, turn.end) if history[at].calls]
+        for at in range(with_calls[-1] + 1 if with_calls else turn.start, turn.end):
+            messages[at] = None
+            if output := history[at].output:
+                note = FunctionOutput(output.call_id, output.name, _RESULT_LEFT_OUT, output.failed)
+                messages[at] = Message("tool", (note,))
+    return [message for message in messages if message is not None]
+
+
+async def drop_dead_links(context: ModelRequest, next: Next) -> None:
+    """A provider fetches each linked file for every request, and an old link may have expired."""
+    try:
+        return await next(context)
+    except ServiceError as error:
+        messages = context.request.messages
+        start = last_turn_start(messages)
+        earlier = [_without_links(message) for message in messages[:start]]
+        if (
+            type(error) is not ServiceError
+            or not is_refusal(error)
+            or earlier == list(messages[:start])
+        ):
+            raise
+    context.request = replace(context.request, messages=[*earlier, *messages[start:]])
+    await next(context)
+    report("The provider refused a thread with its earlier links to files, so they were left out.")
+
+
+def _without_links(message: Message) -> Message:
+    parts = [
+        _FILE_LEFT_OUT if isinstance(part, Media) and not part.is_inline else part
+        for part in message.parts
+    ]
+    return replace(message, parts=tuple(parts))
 
 
 async def halve_until_it_fits(context: ModelRequest, next: Next) -> None:

@@ -1,12 +1,148 @@
-"""A thread as the database holds it: a log of messages, and the turn that is under way."""
+"""A thread as the database holds it: its messages, its finished turns, and the turn under way."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from kernlet import ChatHistory, Decision, HistoryError, Message
-from kernlet.storage.database import Database, Schema, Steps
+from kernlet import ChatHistory, Decision, HistoryError, Message, Usage
+from kernlet.calling.resumption import call_path
+from kernlet.contents import DecidedCall, FinishReason, RequestUsage
+from kernlet.contents.history import FORMAT_VERSION
+from kernlet.run.journal import Journal, new_terms
+from kernlet.run.records import Approval, Charge, Record, Step, Terms, encode
+from kernlet.storage.database import Database, Each, Schema, Steps
+
+PUT_STEP = (
+    "INSERT INTO kernlet_steps VALUES ($1, $2, $3) "
+    "ON CONFLICT (run, path) DO UPDATE SET record = excluded.record"
+)
+_CHARGE = "$"  # and its number, in place of a path
+
+
+class OpenTurn(Record):
+    """A turn that has not ended. It keeps its instructions, so that any process can go on.
+
+    Attributes:
+        start: The position of its first message in the thread.
+        refused: The provider refused its last request for what that held.
+    """
+
+    instructions: list[Message]
+    terms: Terms
+    start: int
+    message_id: str | None = None
+    assistant: str | None = None
+    refused: bool = False
+
+
+class Turn(msgspec.Struct, omit_defaults=True):
+    """A turn that is over.
+
+    Attributes:
+        start: The position of its first message in the thread's history. `end` is past its last.
+        finish_reason: `None` if it was cut short, and another message was sent instead.
+        requests: The usage of each of its requests, at any depth.
+        decisions: Each call that was approved or refused in it, with who decided and when.
+        refused: The provider refused it, so what it refused is left out of later requests.
+    """
+
+    start: int
+    end: int
+    message_id: str | None = None
+    assistant: str | None = None
+    finish_reason: FinishReason | None = None
+    requests: list[RequestUsage] = []
+    decisions: list[DecidedCall] = []
+    refused: bool = False
+
+    @property
+    def usage(self) -> Usage:
+        return sum((request.usage for request in self.requests), Usage())
+
+
+@dataclass
+class Stored:
+    """What is read in order to go on with a thread. `steps` and `charges` are the open turn's."""
+
+    history: ChatHistory = field(default_factory=ChatHistory)
+    turn: OpenTurn | None = None
+    steps: list[Step] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
+    refused: list[Turn] = field(default_factory=list)
+
+    def journal(self) -> Journal:
+        """For reading only."""
+        return Journal(self.turn.terms if self.turn else None, self.steps)
+
+
+def encode_messages(messages: Iterable[Message]) -> list[str]:
+    """Each is a saved history of one message, and so carries its own format's version."""
+    try:
+        encoded = [msgspec.json.encode(message).decode() for message in messages]
+    except (TypeError, UnicodeEncodeError) as error:
+        raise HistoryError(f"The message cannot be written as JSON: {error}") from error
+    return [f'{{"version":{FORMAT_VERSION},"messages":[{text}]}}' for text in encoded]
+
+
+def step_rows(
+    run: str, steps: Iterable[Step], charges: Iterable[tuple[int, Charge]] = ()
+) -> list[tuple[str, str, str]]:
+    rows = [(run, step.path, encode(step).decode()) for step in steps]
+    return rows + [(run, f"{_CHARGE}{n:09}", encode(charge).decode()) for n, charge in charges]
+
+
+def load(key: str) -> Steps[Stored]:
+    heads = yield "SELECT turn FROM kernlet_threads WHERE name = $1", key
+    history = yield from _load_history(key)
+    if not history:
+        return Stored()
+    stored = Stored(history, _decoded(heads[0][0], OpenTurn | None, key))
+    stored.refused = yield from load_turns(key, "AND refused = 1")
+    if stored.turn:
+        query = "SELECT path, record FROM kernlet_steps WHERE run = $1 ORDER BY path"
+        for path, text in (yield query, stored.turn.terms.id):
+            if path.startswith(_CHARGE):
+                stored.charges.append(_decoded(text, Charge, key))
+            else:
+                stored.steps.append(_decoded(text, Step, key))
+    return stored
+
+
+def load_turns(key: str, condition: str = "", *values: object) -> Steps[list[Turn]]:
+    query = f"SELECT summary FROM kernlet_turns WHERE thread = $1 {condition} ORDER BY start"
+    rows = yield query, key, *values
+    return [_decoded(row[0], Turn, key) for row in rows]
+
+
+class _Entry(msgspec.Struct):
+    version: int
+    messages: tuple[msgspec.Raw]
+
+
+def _load_history(key: str) -> Steps[ChatHistory]:
+    """Results are logged as calls end, and the history puts them back in call order."""
+    rows = yield "SELECT message FROM kernlet_messages WHERE thread = $1 ORDER BY position", key
+    if not rows:
+        return ChatHistory()
+    entries = _decoded(f"[{','.join([row[0] for row in rows])}]", list[_Entry], key)
+    whole = {
+        "version": max(entry.version for entry in entries),
+        "messages": [entry.messages[0] for entry in entries],
+    }
+    return ChatHistory.from_json(msgspec.json.encode(whole))
+
+
+def _decoded(text: str, kind: Any, key: str) -> Any:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise HistoryError(f"The thread '{key}' is damaged: {error}") from error
+
+
+def last_turn_start(history: Sequence[Message]) -> int:
+    return max((at for at, message in enumerate(history) if message.begins_turn), default=0)
 
 
 def _create(database: Database) -> Iterator[str]:
@@ -16,63 +152,60 @@ def _create(database: Database) -> Iterator[str]:
     yield f"""CREATE TABLE kernlet_messages (
         thread {database.name_type} NOT NULL, position INTEGER NOT NULL, message TEXT NOT NULL,
         PRIMARY KEY (thread, position))"""
+    yield from _added_in_version_2(database)
 
 
-SCHEMA = Schema("threads", 1, _create)
+def _added_in_version_2(database: Database) -> Iterator[str]:
+    yield "ALTER TABLE kernlet_threads ADD COLUMN waiting INTEGER NOT NULL DEFAULT 0"
+    yield "CREATE INDEX kernlet_threads_by_time ON kernlet_threads (updated DESC, name)"
+    yield (
+        "CREATE INDEX kernlet_threads_waiting ON kernlet_threads (updated DESC, name) "
+        "WHERE waiting > 0"
+    )
+    yield f"""CREATE TABLE kernlet_turns (
+        thread {database.name_type} NOT NULL, start INTEGER NOT NULL,
+        message_id {database.name_type}, refused INTEGER NOT NULL, summary TEXT NOT NULL,
+        PRIMARY KEY (thread, start))"""
+    yield f"""CREATE TABLE kernlet_steps (
+        run {database.name_type} NOT NULL, path {database.name_type} NOT NULL,
+        record TEXT NOT NULL, PRIMARY KEY (run, path))"""
 
 
-class CallState(msgspec.Struct, omit_defaults=True):
-    """How far a call that has no result has come."""
-
+class _CallInVersion1(msgspec.Struct):
     waiting: bool = False
     decision: Decision | None = None
     started: bool = False
 
 
-class Turn(msgspec.Struct):
-    """A turn that has not ended. It keeps its instructions, so that any process can go on."""
-
+class _TurnInVersion1(msgspec.Struct):
     instructions: list[Message]
-    calls: dict[str, CallState] = {}
+    calls: dict[str, _CallInVersion1] = {}
 
 
-_HEAD = ChatHistory().to_json().removesuffix("]}")
+def _migrate_from_version_1(database: Database) -> Steps[None]:
+    """Each open call becomes a step. It keeps its id, both for decisions and as its key."""
+    for statement in _added_in_version_2(database):
+        yield (statement,)
+    for key, text in (yield ("SELECT name, turn FROM kernlet_threads WHERE turn != 'null'",)):
+        try:
+            history, old = (yield from _load_history(key)), _decoded(text, _TurnInVersion1, key)
+        except HistoryError:
+            continue  # a damaged thread says so when it is read, and must not keep out the others
+        steps = []
+        for call in history.unanswered_calls:
+            state = old.calls.get(call.id, _CallInVersion1())
+            step = Step(call_path(call), call.name, key=call.id)
+            if state.waiting or state.decision:
+                step.approvals = [Approval(call, decision=state.decision)]
+                step.state = "waiting" if state.waiting else "decided"
+            if state.started:
+                step.state = "begun"
+            steps.append(step)
+        turn = OpenTurn(old.instructions, Terms(new_terms().id), last_turn_start(history))
+        waiting = sum(step.state == "waiting" for step in steps)
+        update = "UPDATE kernlet_threads SET turn = $2, waiting = $3 WHERE name = $1"
+        yield update, key, encode(turn).decode(), waiting
+        yield Each(PUT_STEP, step_rows(turn.terms.id, steps))
 
 
-def encode_turn(turn: Turn | None) -> str:
-    return _encoded(turn, "The instructions or a decision")
-
-
-def encode_messages(messages: Iterable[Message]) -> list[str]:
-    """Each is a saved history of one message, and so carries its own format's version."""
-    return [f"{_HEAD}{_encoded(message, 'The message')}]}}" for message in messages]
-
-
-def _encoded(value: Turn | Message | None, what: str) -> str:
-    try:
-        return msgspec.json.encode(value).decode()
-    except (TypeError, UnicodeEncodeError) as error:
-        raise HistoryError(f"{what} cannot be written as JSON: {error}") from error
-
-
-class _Entry(msgspec.Struct):
-    version: int
-    messages: tuple[msgspec.Raw]
-
-
-def load(key: str) -> Steps[tuple[ChatHistory, Turn | None]]:
-    """Results are logged as calls end, and the history puts them back in call order."""
-    turns = yield "SELECT turn FROM kernlet_threads WHERE name = $1", key
-    rows = yield "SELECT message FROM kernlet_messages WHERE thread = $1 ORDER BY position", key
-    if not rows:
-        return ChatHistory(), None
-    try:
-        entries = msgspec.json.decode(f"[{','.join([row[0] for row in rows])}]", type=list[_Entry])
-        whole: dict[str, Any] = {
-            "version": max(entry.version for entry in entries),
-            "messages": [entry.messages[0] for entry in entries],
-        }
-        history = ChatHistory.from_json(msgspec.json.encode(whole))
-        return history, msgspec.json.decode(turns[0][0], type=Turn | None)
-    except msgspec.DecodeError as error:
-        raise HistoryError(f"The thread '{key}' is damaged: {error}") from error
+SCHEMA = Schema("threads", 2, _create, (_migrate_from_version_1,))

@@ -5,18 +5,27 @@ from __future__ import annotations
 import asyncio
 import builtins
 import contextlib
-import secrets
-import time
 import weakref
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from kernlet import ChatHistory, ConfigurationError, FunctionCall, Message, NotFoundError
-from kernlet.assistants.stored import SCHEMA, Turn, encode_messages, encode_turn, load
+from kernlet import (
+    ArgumentError,
+    ChatHistory,
+    ConfigurationError,
+    FunctionCall,
+    Message,
+    NotFoundError,
+)
+from kernlet.assistants.stored import SCHEMA, Stored, Turn, last_turn_start, load, load_turns
+from kernlet.assistants.writer import Writer
+from kernlet.calling.resumption import call_path
+from kernlet.contents import DecidedCall
+from kernlet.options import whole_number
 from kernlet.storage import DEFAULT_STORE, Location, StorageError, open_database
-from kernlet.storage.columns import stored_name, unescape
-from kernlet.storage.database import Database, Each, Steps
+from kernlet.storage.columns import escape, stored_name, unescape
+from kernlet.storage.database import Steps
 
 DEFAULT_WAIT = 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
@@ -26,15 +35,20 @@ class ThreadBusy(StorageError):
     """Another writer had the thread for as long as this one would wait. Nothing was changed."""
 
 
-class ThreadLost(StorageError):
-    """Another writer took the thread over while this one was cut off from the store."""
-
-
 @dataclass(frozen=True)
 class ThreadInfo:
+    """A thread in a list.
+
+    Attributes:
+        waiting: How many of its calls wait for a decision.
+        cursor: Pass it to `Threads.list` as `after`, for the threads that follow this one.
+    """
+
     name: str
     length: int
     updated: datetime
+    waiting: int = 0
+    cursor: str = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -45,97 +59,16 @@ class Thread:
         history: All that was said, without the instructions.
         approvals: The calls that wait for a decision.
         unfinished: Whether the last turn is still running, is paused, or was cut short.
+        turns: The turns that are over, with how each ended and what it used.
+        decisions: Each call that was approved or refused, with who decided and when.
     """
 
     name: str
     history: ChatHistory
     approvals: list[FunctionCall]
     unfinished: bool
-
-
-def approvals_of(history: ChatHistory, turn: Turn | None) -> list[FunctionCall]:
-    return [call for call in history.pending_calls if turn and turn.calls[call.id].waiting]
-
-
-class Writer:
-    """The holder of a thread's lock. Every write checks that it still is."""
-
-    def __init__(self, database: Database, name: str) -> None:
-        self._database, self.name = database, name
-        self._key = stored_name(name, "A thread's name")
-        self.token = secrets.randbits(63)
-        self._revision = self._length = 0
-        self.history = ChatHistory()  # as it was when the thread was taken
-        self.turn: Turn | None = None
-
-    async def claim(self) -> bool:
-        """Take the thread and read it, unless a writer that is still alive has it."""
-
-        def steps() -> Steps[tuple[ChatHistory, Turn | None] | None]:
-            # The update changes nothing, but makes other claims wait.
-            yield (
-                "INSERT INTO kernlet_threads VALUES ($1, $2, 0, 0, 0, 'null') "
-                "ON CONFLICT (name) DO UPDATE SET writer = kernlet_threads.writer",
-                *(self._key, self.token),
-            )
-            ((holder,),) = yield "SELECT writer FROM kernlet_threads WHERE name = $1", self._key
-            if holder != self.token and (yield from self._database.is_present(holder)):
-                return None
-            claim = "UPDATE kernlet_threads SET writer = $2, revision = 0 WHERE name = $1"
-            yield claim, self._key, self.token
-            return (yield from load(self._key))
-
-        if found := await self._database.write(SCHEMA, steps):
-            self.history, self.turn = found
-            self._length = len(self.history)
-        return found is not None
-
-    async def commit(self, log: Sequence[Message], turn: Turn | None) -> None:
-        """Store the turn's state with `log`, which is all that this writer has added so far.
-
-        A cancelled commit may still land. The next one covers it, and is never undone by it.
-        """
-        known = self._length - len(self.history)
-        self._revision += 1
-        revision, length = self._revision, len(self.history) + len(log)
-        rows = [(self._key, *row) for row in enumerate(encode_messages(log[known:]), self._length)]
-        state = encode_turn(turn)
-
-        def steps() -> Steps[None]:
-            yield (
-                "UPDATE kernlet_threads SET revision = $3, length = $4, updated = $5, turn = $6 "
-                "WHERE name = $1 AND writer = $2 AND revision < $3",
-                *(self._key, self.token, revision, length, time.time(), state),
-            )
-            yield from self._check()
-            yield Each(
-                "INSERT INTO kernlet_messages VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", rows
-            )
-
-        await self._database.renew_presence()
-        await self._database.write(SCHEMA, steps)
-        self._length = length
-
-    def _check(self) -> Steps[None]:
-        mine = "SELECT 1 FROM kernlet_threads WHERE name = $1 AND writer = $2"
-        if not (yield mine, self._key, self.token):
-            raise ThreadLost(
-                f"Another writer has taken over the thread '{self.name}'. "
-                "Read the thread to see what was stored."
-            )
-
-    async def delete(self) -> None:
-        def steps() -> Steps[None]:
-            yield (
-                "DELETE FROM kernlet_threads WHERE name = $1 AND writer = $2",
-                self._key,
-                self.token,
-            )
-            if (yield "SELECT 1 FROM kernlet_threads WHERE name = $1", self._key):
-                yield from self._check()
-            yield "DELETE FROM kernlet_messages WHERE thread = $1", self._key
-
-        await self._database.write(SCHEMA, steps)
+    turns: list[Turn]
+    decisions: list[DecidedCall]
 
 
 class Threads:
@@ -151,22 +84,51 @@ class Threads:
         self._database, self._wait = open_database(store), wait
         self._queues = weakref.WeakValueDictionary[object, asyncio.Lock]()
 
-    async def list(self) -> builtins.list[ThreadInfo]:
-        """The latest first."""
+    async def list(
+        self, *, limit: int | None = None, after: str | None = None, waiting: bool = False
+    ) -> builtins.list[ThreadInfo]:
+        """The latest first.
+
+        Args:
+            limit: The most to give.
+            after: The `cursor` of the last thread on the page before.
+            waiting: Give only those in which a call waits for a decision.
+        """
+        query = "SELECT name, length, updated, waiting FROM kernlet_threads WHERE length > 0"
+        values: tuple[object, ...] = ()
+        if waiting:
+            query += " AND waiting > 0"
+        if after is not None:
+            query += " AND updated <= $1 AND (updated < $1 OR name > $2)"
+            values = _read_cursor(after)
+        query += " ORDER BY updated DESC, name"
+        if limit is not None:
+            query += f" LIMIT {min(whole_number('limit', limit), 2**31)}"
 
         def steps() -> Steps[builtins.list[ThreadInfo]]:
-            rows = yield (
-                "SELECT name, length, updated FROM kernlet_threads WHERE length > 0 "
-                "ORDER BY updated DESC, name",
-            )
-            return [ThreadInfo(unescape(n), k, datetime.fromtimestamp(t, UTC)) for n, k, t in rows]
+            rows = yield query, *values
+            return [_info(*row) for row in rows]
 
         return await self._database.read(SCHEMA, steps)
 
     async def get(self, name: str) -> Thread | None:
+        """The thread, or `None` if there is none of that name."""
         key = stored_name(name, "A thread's name")
-        history, turn = await self._database.read(SCHEMA, lambda: load(key))
-        return Thread(name, history, approvals_of(history, turn), bool(turn)) if history else None
+
+        def steps() -> Steps[tuple[Stored, builtins.list[Turn]]]:
+            return (yield from load(key)), (yield from load_turns(key))
+
+        stored, turns = await self._database.read(SCHEMA, steps)
+        if not stored.history:
+            return None
+        history, journal = stored.history, stored.journal()
+        decided = [each for turn in turns for each in turn.decisions] + journal.decided_calls()
+        history.decisions = tuple(decided)
+        waiting = journal.waiting_by_call()
+        approvals = [
+            c for call in history.unanswered_calls for c in waiting.get(call_path(call), ())
+        ]
+        return Thread(name, history, approvals, stored.turn is not None, turns, decided)
 
     async def read(self, name: str) -> Thread:
         """`get`, for a thread that must exist."""
@@ -180,7 +142,20 @@ class Threads:
         """Remove a thread once its writer has finished. Returns whether there was one."""
         async with self.lock(name) as writer:
             await writer.delete()
-            return bool(writer.history)
+            return bool(writer.found.history)
+
+    async def undo(self, name: str) -> builtins.list[Message]:
+        """Take back the last turn, finished or not, and return its messages.
+
+        What its functions did is not undone. Its calls that wait can no longer be approved.
+        """
+        async with self.lock(name) as writer:
+            history, turn = writer.found.history, writer.found.turn
+            if not history:
+                raise NotFoundError(f"There is no thread '{name}' in {self._database.label}.")
+            start = turn.start if turn else last_turn_start(history)
+            await writer.keep_first(start)
+            return history[start:]
 
     @contextlib.asynccontextmanager
     async def lock(self, name: str) -> AsyncIterator[Writer]:
@@ -208,3 +183,16 @@ class Threads:
                 yield writer
         finally:
             queue.release()
+
+
+def _info(key: str, length: int, updated: float, waiting: int) -> ThreadInfo:
+    time = datetime.fromtimestamp(updated, UTC)
+    return ThreadInfo(unescape(key), length, time, waiting, f"{updated!r} {key}")
+
+
+def _read_cursor(cursor: str) -> tuple[float, str]:
+    try:
+        updated, key = cursor.split(" ", 1)
+        return float(updated), escape(unescape(key))
+    except (AttributeError, ValueError):
+        raise ArgumentError(f"`after` is a thread's `cursor`, not {cursor!r:.60}.") from None

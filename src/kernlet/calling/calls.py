@@ -1,9 +1,11 @@
 """Runs one call that a model asked for. Whatever goes wrong becomes something it can be told."""
 
+import contextlib
 import copy
+import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +15,20 @@ from kernlet.errors import (
     ArgumentError,
     FunctionError,
     NotFoundError,
+    OutcomeUnknown,
     RunStopped,
 )
 from kernlet.filters import Invocation, ModelCall
 from kernlet.filters.chain import no_outcome
-from kernlet.functions import Decision, KernelFunction
+from kernlet.functions import KernelFunction
+from kernlet.functions.approval import refusal_of
+from kernlet.functions.invocation import may_pause, run_function
+from kernlet.run import steps
+from kernlet.run.faults import Fault
+from kernlet.run.fingerprints import fingerprint
+from kernlet.run.records import Step
+from kernlet.run.run import Run, current_run
+from kernlet.run.values import Value
 
 logger = logging.getLogger("kernlet")
 
@@ -30,9 +41,8 @@ class CallRunner:
 
     Attributes:
         variables: The caller's own, for a function that takes `KernelArguments`.
-        may_pause: Whether a call that needs approval raises `Paused`, or goes to the approver.
+        may_pause: Whether a call that needs approval pauses the run, or goes to the approver.
         on_begin: Told just before a call's function begins.
-        key: The idempotency key, if it is not the call's id.
         from_client: Whether the calls are those of a client that asks its own user, so that the
             kernel's `approval="writes"` does not cover them.
     """
@@ -41,7 +51,6 @@ class CallRunner:
     variables: Mapping[str, Any] | None = None
     may_pause: bool = False
     on_begin: Callable[[FunctionCall], None] | None = None
-    key: str | None = None
     from_client: bool = False
 
     @classmethod
@@ -56,11 +65,60 @@ class CallRunner:
         for call in calls:
             vars(call)["origin"] = CallRunner(self.functions, self.variables)
 
-    async def run(self, step: ModelCall, decision: Decision | None = None) -> CallResult:
+    async def invoke(self, step: ModelCall) -> CallResult:
+        """Run a call that code makes. In a replayed function, that is a recorded step."""
+        run = current_run()
+        if run is None or not run.replayed:
+            return await self.run(step)
+        call, journal = step.call, run.journal
+        assert journal is not None
+        self.may_pause = may_pause(run, step.kernel.approver)
+
+        async def work(record: Step) -> CallResult:
+            if record.output is not None:
+                return recorded_result(call, record)
+            result = await self.take(step, run, record)
+            record_result(record, result, stop=False)
+            journal.end(record)
+            await journal.commit()
+            return result
+
+        # `take` decides what a crash means for the call, so here it counts as safe to repeat.
+        return await steps.take(run, call.name, fingerprint(call.arguments), work, idempotent=True)
+
+    async def take(self, step: ModelCall, run: Run, record: Step, path: str = "") -> CallResult:
+        """Bring a recorded call to its result, wherever it runs. The caller records that.
+
+        Raises:
+            Paused: It waits for a decision, or something in it does.
+        """
+        asked, journal = step.call, run.journal
+        assert journal is not None
+        function = self.functions.get(asked.name)
+
+        def work() -> Awaitable[CallResult]:
+            step.call = (
+                asked  # after a decision the filters run again, and must not change it twice
+            )
+            if journal.workers and not (function and journal.workers.runs_here(function)):
+                elsewhere: Awaitable[CallResult] = journal.workers.call(step, self, record)
+                return elsewhere
+            return self.run(step, record, journal.key_of(record), path)
+
+        try:
+            idempotent = function is not None and function.idempotent
+            return await steps.advance(journal, record, work, idempotent=idempotent)
+        except OutcomeUnknown as error:
+            return _failed(asked, error)
+
+    async def run(
+        self, step: ModelCall, record: Step | None = None, key: str | None = None, path: str = ""
+    ) -> CallResult:
+        """Run a call here, with its filters."""
         asked = step.call
 
         async def attempt(step: ModelCall) -> None:
-            step.result = await self._attempt(step, asked, decision)
+            step.result = await self._attempt(step, asked, record, key or asked.key, path)
 
         await step.kernel.filters.run(step, attempt)
         result = step.result
@@ -69,16 +127,16 @@ class CallRunner:
                 raise no_outcome("result")
             return _failed(asked, FunctionError("The run was stopped. This call did not run."))
         if result.call.id != asked.id:  # a filter's cached result, which must answer this call
-            return CallResult(asked, result.text, result.value, result.error, result.media)
+            return dataclasses.replace(result, call=asked)
         return result
 
     async def _attempt(
-        self, step: ModelCall, asked: FunctionCall, decision: Decision | None
+        self, step: ModelCall, asked: FunctionCall, record: Step | None, key: str | None, path: str
     ) -> CallResult:
         call = step.call
         function = self.functions.get(call.name) if call.offered else None
-        if decision and not decision.approved:
-            return _failed(call, decision.refusal(call.name))
+        if record and (refusal := refusal_of(record)):
+            return _failed(call, refusal.refusal(call.name))
         if function is None:
             problem = f"There is no function '{call.name}'. Use the exact name of one on offer."
             return _failed(call, NotFoundError(problem))
@@ -96,14 +154,15 @@ class CallRunner:
             call=call,
             variables=self.variables,
             nested=True,
-            decision=decision,
-            key=self.key,
+            key=key or asked.id,
+            record=record,
+            path=path,
             guard_writes=step.kernel.approval == "writes" and not self.from_client,
             may_pause=self.may_pause,
             on_start=self.on_begin and functools.partial(self.on_begin, asked),
         )
         try:
-            result = await function.invoke(invocation)
+            result = await run_function(invocation)
         except RunStopped:
             raise
         except SystemExit as exit:  # as argparse does on a bad value, which a model may well give
@@ -126,6 +185,22 @@ class CallRunner:
             changes = to_text(invocation.decision.arguments)
             text = f"(The approver changed these arguments: {changes})\n{text}"
         return CallResult(call, text, result.value, media=media)
+
+
+def record_result(record: Step, result: CallResult, stop: bool) -> None:
+    record.output, record.stop = result.to_message().output, stop
+    if result.error:
+        record.fault = Fault.of(result.error)
+    if result.value is not None:
+        with contextlib.suppress(ArgumentError):  # the model needs only the text
+            record.value = Value.of(result.value)
+
+
+def recorded_result(call: FunctionCall, record: Step) -> CallResult:
+    assert record.output is not None
+    value = record.value.read() if record.value else None
+    error = record.fault.error() if record.fault else None
+    return CallResult(call, record.output.text, value, error, record.output.media)
 
 
 def _failed(call: FunctionCall, error: Exception) -> CallResult:

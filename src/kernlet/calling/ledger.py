@@ -1,16 +1,16 @@
-"""Writes a run into its history so that the history can be sent at every `await`.
+"""Writes a round of calls into its history so that the history can be sent at every `await`.
 
-A result is written for each call before any of them starts, and rewritten as things happen. So a
-cancelled run has nothing to clean up.
+A result is written for each call before any of them starts, and rewritten as things happen. So the
+history is right even straight after a `break`, before the cancelled run has had its turn.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from kernlet.contents import ChatHistory, FunctionCall, FunctionOutput, Message
 from kernlet.errors import HistoryError
-from kernlet.runtime.streams import abandoned_tasks
+from kernlet.run.streams import abandoned_tasks
 
 NOT_RUN = "Error: the run stopped before this call began. It did not run."
 UNKNOWN = "Error: the run stopped after this call began; outcome unknown."
@@ -43,25 +43,27 @@ class Ledger:
         if _writers.get(id(self.history)) is self:
             del _writers[id(self.history)]
 
-    def open(self, calls: Sequence[FunctionCall]) -> None:
-        """Answer pending calls as not run, until they are."""
-        self._entries = {}
-        for call in calls:
-            message = _note(call, NOT_RUN)
-            self._entries[call.id] = message, self.history._answer(message)
+    def open(self, call: FunctionCall, *, begun: bool) -> None:
+        """Answer a pending call as not run, or as `begun`, until more is known."""
+        message = stopped_call(call, begun=begun)
+        self._entries[call.id] = message, self.history._answer(message)
 
     def begin(self, call: FunctionCall) -> None:
-        self.write(call, _note(call, UNKNOWN))
+        self.write(call, stopped_call(call, begun=True))
 
     def write(self, call: FunctionCall, message: Message) -> None:
         old, index = self._entries[call.id]
         self.history._replace(old, message, index)
         self._entries[call.id] = message, index
 
-    def leave(self, calls: Sequence[FunctionCall]) -> None:
+    def result_of(self, call: FunctionCall) -> Message:
+        return self._entries[call.id][0]
+
+    def leave(self, calls: Iterable[FunctionCall]) -> None:
         """Make calls pending again, for the caller to settle."""
         self.history._withdraw(self._entries[call.id][0] for call in calls)
 
 
-def _note(call: FunctionCall, text: str) -> Message:
+def stopped_call(call: FunctionCall, *, begun: bool) -> Message:
+    text = UNKNOWN if begun else NOT_RUN
     return Message("tool", (FunctionOutput(call.id, call.name, text, True),))

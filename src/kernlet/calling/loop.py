@@ -1,18 +1,25 @@
-"""The loop. Its only effects are asking a service and running a function."""
+"""The loop: ask a model, run the calls that it makes, and ask again.
+
+The outermost conversation of a run owns the journal, and its history is its record. One that is
+nested in a replayed function is run again from its start, so its replies and results are steps.
+"""
 
 from __future__ import annotations
 
-import asyncio
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import contextlib
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.ledger import Ledger
 from kernlet.calling.output import MAX_REPAIRS, Output, repair_request
-from kernlet.calling.requests import opening_messages, with_fresh_ids
+from kernlet.calling.requests import ask, opening_messages, with_fresh_ids, with_keys
+from kernlet.calling.resumption import call_path, resumed_offer, take_decisions, wait_as_they_are
+from kernlet.calling.rounds import CallRound
 from kernlet.calling.text import as_chat
 from kernlet.contents import (
     CallResult,
@@ -24,11 +31,22 @@ from kernlet.contents import (
     FunctionResult,
     Message,
 )
-from kernlet.errors import ConfigurationError, HistoryError, OutputError, report
-from kernlet.filters import ModelCall, ModelRequest
-from kernlet.functions import Decision
-from kernlet.functions.approval import Decisions, Paused, checked_decisions
-from kernlet.functions.runs import Run
+from kernlet.contents.decisions import Decision, Decisions, checked_decisions
+from kernlet.errors import (
+    BudgetExceeded,
+    ConfigurationError,
+    HistoryError,
+    OutputError,
+    report,
+)
+from kernlet.filters import ModelRequest
+from kernlet.functions.invocation import may_pause
+from kernlet.run import steps
+from kernlet.run.fingerprints import fingerprint
+from kernlet.run.journal import Journal
+from kernlet.run.records import Step
+from kernlet.run.replay import child_path
+from kernlet.run.run import Run, current_run
 from kernlet.runtime import telemetry
 from kernlet.schema.coercion import Mismatch
 from kernlet.services import ChatRequest, ChatService, Reply, TextService
@@ -37,7 +55,36 @@ from kernlet.settings import FunctionCallBehavior, PromptExecutionSettings
 if TYPE_CHECKING:
     from kernlet.kernel import Kernel
 
+T = TypeVar("T")
+
+MAX_CALLS_IN_A_ROUND = 10_000
+
 _NO_CALLS = FunctionCallBehavior.auto([])
+
+
+@dataclass
+class Round:
+    """What a `before_round` hook is given. It may change the last four, for this round.
+
+    Attributes:
+        number: How many requests this conversation has made since it began or was resumed.
+        results: How the calls of the round before ended.
+        functions: Functions, plugins or names to offer. `None` is what the settings offer.
+        instructions: Messages that are sent before the history, and are not added to it.
+        stop: Set it to end the run without this request. `finish_reason` is then `stopped`.
+    """
+
+    number: int
+    history: ChatHistory
+    results: Sequence[CallResult]
+    context: Any
+    service: ChatService | TextService
+    functions: Iterable[Any] | None = None
+    instructions: Sequence[Message] = ()
+    stop: bool = False
+
+
+BeforeRound = Callable[[Round], Awaitable[None] | None]
 
 
 class Conversation:
@@ -45,7 +92,10 @@ class Conversation:
 
     Args:
         variables: The caller's own, for functions that take `KernelArguments`.
-        may_pause: Whether the caller can resume it. If not, the kernel's approver decides.
+        outermost: Whether its result goes to the caller, who can then resume it.
+        journal: A stored turn's, whose root is the current run. The keeper has taken any decisions.
+        name: The assistant that speaks, for traces.
+        id: The conversation's, for traces.
     """
 
     def __init__(
@@ -59,73 +109,229 @@ class Conversation:
         context: Any = None,
         emit: Emit | None = None,
         variables: Mapping[str, Any] | None = None,
-        may_pause: bool = False,
+        before_round: BeforeRound | None = None,
+        outermost: bool = False,
+        journal: Journal | None = None,
+        name: str | None = None,
+        id: str | None = None,
     ) -> None:
         self._kernel, self._history, self._emit = kernel, history, emit
-        self._service = as_chat(service)
+        self._own_service, self._service = service, as_chat(service)
         self._output = None if output is None else Output(output)
         if self._output:
             settings = replace(settings, response_format=self._output.schema)
-        self._settings = settings
+        self._settings, self._before_round = settings, before_round
         self._behavior = settings.function_call_behavior or _NO_CALLS
         self._offer = kernel.plugins.offer(self._behavior.functions, self._behavior.exclude)
         if self._behavior.choice == "required" and not self._offer.functions:
             raise ConfigurationError("A call is required, but no function is offered.")
-        self._run = Run(context, settings.budget, history)
+        self._run = Run(
+            context,
+            settings.budget,
+            "conversation",
+            history,
+            on_approval=settings.on_approval,
+            approver=kernel.approver,
+        )
         self._ledger = Ledger(history)
-        self._runner = CallRunner(self._offer.functions, variables, may_pause, self._ledger.begin)
-        self._round = 0
+        self._runner = CallRunner(self._offer.functions, variables, on_begin=self._ledger.begin)
+        self._outermost, self._stored, self._name, self._id = outermost, journal, name, id
+        self._path = ""  # of its step, if it is nested
+        self._round = self._results_told = 0
         self._results: list[CallResult] = []
 
-    async def run(self, decisions: Decisions | None = None) -> FunctionResult[Any]:
-        span = telemetry.span("invoke_agent", {"gen_ai.operation.name": "invoke_agent"})
-        with span, self._run, self._ledger:
-            return await self._run.in_time(self._converse(checked_decisions(decisions)))
+    async def run(
+        self, decisions: Decisions | None = None, *, rendered: bool = False
+    ) -> FunctionResult[Any]:
+        """Run to an answer or a pause.
 
-    async def _converse(self, decisions: Decisions) -> FunctionResult[Any]:
-        history, repairs = self._history, 0
-        settled = self._settle(decisions)
-        if settled and (ended := await self._call(history.pending_calls, settled)):
+        Args:
+            rendered: The history was rendered by the function that it is nested in. It may hold
+                the time, say, so it need not be the same in a replay.
+        """
+        if not self._history:
+            raise HistoryError("The history is empty. Add a message before `chat`.")
+        given, parent = checked_decisions(decisions), current_run()
+        if parent is not None and parent.replayed and self._stored is None:
+            assert parent.journal is not None
+            same = rendered or parent.journal.workers
+            known_by = "" if same else fingerprint(self._history)
+            return await steps.take(parent, "chat", known_by, self._run_nested)
+        return await self._run_as_root(given, self._converse)
+
+    async def finish_calls(self) -> FunctionResult[Any] | None:
+        """Settle the calls that the history has open, and ask no model. `None` if none waits."""
+        return await self._run_as_root({}, self._resume)
+
+    async def _run_nested(self, record: Step) -> FunctionResult[Any]:
+        if waiting := [f"{call.name} ({call.id})" for call in self._history.unanswered_calls]:
+            raise _undecided(waiting)
+        self._path, self._run.record = record.path, record
+        record.state, record.replayed = "begun", True
+        with self._span(), self._run as run, self._ledger:
+            assert run.journal is not None
+            self._journal = run.journal
+            self._runner.may_pause = may_pause(run, None, outermost=self._outermost)
+            return await run.in_time(self._converse())
+
+    async def _run_as_root(
+        self, decisions: dict[str, Decision], work: Callable[[], Awaitable[T]]
+    ) -> T:
+        history, run = self._history, self._run
+        if self._stored:
+            self._journal = journal = self._stored
+            run.budget = None  # the turn's root holds it, since it covers the instructions too
+        else:
+            journal = Journal.from_pause(history.pause) if history.pause else Journal()
+            self._journal = run.journal = journal
+            run.record = journal.root
+            if journal.terms.budget:
+                run.budget = journal.terms.budget.merged(run.budget)
+            journal.terms.budget = run.budget
+        with self._span(), run, self._ledger:
+            self._take_up(decisions)
+            self._runner.functions = self._offer.functions
+            self._runner.may_pause = self._outermost and may_pause(run, None, outermost=True)
+            try:
+                return await run.in_time(work())
+            finally:
+                if journal.has_approvals and not self._stored:
+                    known = {each.call.id for each in history.decisions}
+                    new = (each for each in journal.decided_calls() if each.call.id not in known)
+                    history.decisions += tuple(new)
+
+    def _span(self) -> contextlib.AbstractContextManager[None]:
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": self._name,
+            "gen_ai.conversation.id": self._id,
+        }
+        name = f"invoke_agent {self._name}" if self._name else "invoke_agent"
+        return telemetry.span(name, attributes)
+
+    def _take_up(self, decisions: dict[str, Decision]) -> None:
+        """Hold the run to its terms, and record the decisions. Nothing changes if this raises."""
+        history, journal, kernel = self._history, self._journal, self._kernel
+        if journal.terms.offer is not None:
+            given = self._offer if self._settings.function_call_behavior else None
+            self._offer = resumed_offer(journal, kernel, given)
+        if self._stored:
+            return
+        if history.pause:
+            journal.check_caller(kernel.identity_of(self._run.context))
+            open_paths = set(map(call_path, history.unanswered_calls))
+            journal.withdraw(journal.waiting_by_call().keys() - open_paths)  # answered by hand
+        else:
+            journal.terms.offer = self._offer.names
+            if self._outermost and (self._offer.functions or self._before_round):
+                journal.note_caller(kernel.identity_of(self._run.context))
+        if decisions or history.unanswered_calls:
+            calls = history.unanswered_calls
+            wait_as_they_are(journal, [c for c in calls if call_path(c) not in journal.steps])
+            take_decisions(journal, decisions, history, kernel, self._offer)
+            if journal.waiting:
+                raise _undecided([f"{call.name} ({call.id})" for call in journal.waiting_calls()])
+        history.pause = None
+
+    async def _resume(self) -> FunctionResult[Any] | None:
+        calls = self._history.unanswered_calls
+        if not calls:
+            return None
+        if self._before_round:
+            await self._choose()  # the functions among which these calls were made
+        return await self._call(calls, Reply(Message("assistant")))
+
+    async def _converse(self) -> FunctionResult[Any]:
+        if ended := await self._resume():
             return ended
-        choice = self._behavior.choice
-        if choice == "required" and history[-1].output:
+        choice, repairs = self._behavior.choice, 0
+        if choice == "required" and self._history[-1].output:
             choice = "auto"  # a run that is resumed has made its required call
-        for self._round in itertools.count():
-            at_limit = not self._run.has_rounds_left()
-            reply = await self._ask("none" if at_limit else choice)
-            history.add(reply.message)
-            calls = reply.message.calls
-            if choice == "required" and not at_limit:
+        reply, out_of_rounds = Reply(Message("assistant")), False
+        while True:
+            chosen = await self._choose() if self._before_round else None
+            if chosen and chosen.stop:
+                return self._stopped(reply, "stopped")
+            request = await self._ask(choice, chosen, out_of_rounds)
+            assert request.reply is not None
+            reply, calls = request.reply, request.reply.message.calls
+            self._add(reply.message)
+            if choice == "required" and not request.final:
                 choice = "auto"
                 if not calls:
                     report(f"{self._service.model_id} did not make the call that was required.")
-            if calls and not self._behavior.auto_invoke:
+            if not calls:
+                cut_short = request.final and bool(self._offer.functions)
+                try:
+                    value = self._answer(reply, repairs)
+                except Mismatch as problem:
+                    repairs += 1
+                    self._add(Message.follow_up(repair_request(problem)))
+                else:
+                    return self._result(reply, value, "round_limit" if cut_short else "stop")
+            elif not self._behavior.auto_invoke:
                 self._runner.hand_over(calls)
                 await self._tell([Chunk(call=call, round=self._round) for call in calls])
                 return self._stopped(reply, "calls", calls)
-            if calls and at_limit:
-                self._ledger.open(calls)
+            elif request.final:
+                self._skip(calls)
                 return self._stopped(reply, "round_limit")
-            if calls:
-                if ended := await self._call(calls, {}, reply):
-                    return ended
-                continue
-            cut_short = at_limit and bool(self._offer.functions)
-            try:
-                value = self._answer(reply, repairs)
-            except Mismatch as problem:
-                repairs += 1
-                history.add(Message.follow_up(repair_request(problem)))
-            else:
-                return self._result(reply, value, "round_limit" if cut_short else "stop")
-        raise AssertionError("unreachable")
+            elif not await self._count(request, calls):
+                out_of_rounds = True  # a conversation beside this one took the last
+            elif ended := await self._call(calls, reply, announce=True):
+                return ended
+            self._round += 1
 
-    async def _ask(self, choice: Any) -> Reply:
+    def _add(self, message: Message) -> None:
+        self._history.add(message)
+        if not self._path:
+            self._journal.say(message)
+
+    async def _choose(self) -> Round:
+        """Let the hook choose the service, the instructions and the functions."""
+        assert self._before_round is not None
+        results = self._results[self._results_told :]
+        self._results_told = len(self._results)
+        chosen = Round(self._round, self._history, results, self._run.context, self._own_service)
+        if inspect.isawaitable(choosing := self._before_round(chosen)):
+            await choosing
+        self._round_offer = self._offer
+        if chosen.functions is not None:
+            selection = FunctionCallBehavior.auto(chosen.functions).functions
+            self._round_offer = self._kernel.plugins.offer(selection, self._behavior.exclude)
+        self._runner.functions = self._round_offer.functions
+        return chosen
+
+    async def _ask(self, choice: Any, chosen: Round | None, out_of_rounds: bool) -> Step:
+        """The record of this round's request, with its reply."""
+        journal, run = self._journal, self._run
+        record = journal.step(f"{self._path}/#{self._round}", "request")
+        if record.reply is not None:
+            return record
+        await journal.commit()
+        journal.check_going()
+        record.final = out_of_rounds or not run.has_rounds_left()
+        service, tools = self._service, self._offer.tools
         messages = opening_messages(self._history, self._settings)
-        request = ChatRequest(messages, self._settings, self._offer.tools, choice)
-        step = ModelRequest(self._kernel, self._service, request, self._round, self._run.context)
-        reply = await self._kernel.effects.request(step, self._run, self._emit)
-        return with_fresh_ids(reply, self._history)
+        if chosen:
+            service, tools = as_chat(chosen.service), self._round_offer.tools
+            messages = (*chosen.instructions, *messages)
+        request = ChatRequest(messages, self._settings, tools, "none" if record.final else choice)
+        step = ModelRequest(self._kernel, service, request, self._round, run.context)
+        if journal.workers:
+            reply = await journal.workers.request(step, run, self._emit)
+        else:
+            reply = await ask(step, run, self._emit)
+        reply = with_fresh_ids(reply, self._history)
+        if not self._behavior.auto_invoke:
+            reply = with_keys(
+                reply, lambda call: journal.key_of(Step(child_path(self._path, call.id)))
+            )
+        record.reply, record.state = reply, "done"
+        if self._path and not journal.workers:
+            journal.write(record)
+            await journal.commit()
+        return record
 
     def _answer(self, reply: Reply, repairs: int) -> Any:
         """The value of a final reply. `Mismatch` asks for a repair."""
@@ -143,82 +349,46 @@ class Conversation:
                 f"After {repairs} repairs the answer does not fit: {problem}"
             ) from None
 
-    def _settle(self, decisions: Decisions) -> dict[str, Decision]:
-        """The decisions for the pending calls, all of which need one."""
-        history = self._history
-        if not history:
-            raise HistoryError("The history is empty. Add a message before `chat`.")
-        pending = {call.id: call for call in history.pending_calls}
-        if not pending and not decisions:
-            return {}
-        # A decision on a call that has its result is a retry, and must change nothing.
-        if strays := [id for id in decisions if not history.has_call(id)]:
-            raise HistoryError(f"The history has no call with the id {strays[0]!r}.")
-        if waiting := [f"{c.name} ({c.id})" for c in pending.values() if c.id not in decisions]:
-            raise HistoryError(f"These calls need a result or a decision: {', '.join(waiting)}.")
-        settled = {id: Decision.of(decisions[id]) for id in pending}
-        for id, decision in settled.items():
-            if decision.approved and pending[id].offered:
-                self._check_approval(pending[id], decision)
-        return settled
+    async def _count(self, request: Step, calls: list[FunctionCall]) -> bool:
+        """Count a round toward the budget, once. If it may not run, its calls are answered so."""
+        if request.counted:
+            return True
+        try:
+            if len(calls) > MAX_CALLS_IN_A_ROUND:
+                raise BudgetExceeded(
+                    f"The model made {len(calls):,} calls at once, and a round may have "
+                    f"{MAX_CALLS_IN_A_ROUND:,}."
+                )
+            request.counted = await self._run.count(rounds=1, calls=len(calls))
+        finally:
+            if not request.counted:
+                self._skip(calls)
+        if self._path:
+            self._journal.write(request)
+        return request.counted
 
-    def _check_approval(self, call: FunctionCall, decision: Decision) -> None:
-        """A mistake in a decision is the caller's, so it must not use up the call."""
-        function = self._offer.functions.get(call.name)
-        if function is None:
-            raise ConfigurationError(
-                f"{call.name} is approved, but these settings do not offer it. "
-                "Resume with the settings that the run began with."
-            )
-        if decision.arguments:
-            edited = decision.edit(call.arguments, function.signature, call.name)
-            function.signature.bind(edited, call.name, from_model=True)
+    def _skip(self, calls: list[FunctionCall]) -> None:
+        for call in calls:
+            self._ledger.open(call, begun=False)
+            if not self._path:
+                self._journal.say(self._ledger.result_of(call))
 
     async def _call(
-        self,
-        calls: Sequence[FunctionCall],
-        decisions: Mapping[str, Decision],
-        reply: Reply | None = None,
+        self, calls: list[FunctionCall], reply: Reply, *, announce: bool = False
     ) -> FunctionResult[Any] | None:
         """Run a round of calls at once. Returns the run's result if they end it."""
-        self._ledger.open(calls)
-        if reply:
-            self._run.count(rounds=1, calls=len(calls))
-            await self._tell([Chunk(call=call, round=self._round) for call in calls])
-        context = self._run.context
-        steps = [ModelCall(self._kernel, c, self._history, self._round, context) for c in calls]
-        jobs = [self._call_one(step, decisions.get(step.call.id)) for step in steps]
-        # One call's error must not cancel the others, whose outcomes would then be unknown.
-        outcomes = (
-            [await jobs[0]]
-            if len(jobs) == 1
-            else await asyncio.gather(*jobs, return_exceptions=True)
+        this = CallRound(
+            self._kernel, self._run, self._ledger, self._runner, self._path, self._round, self._emit
         )
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
-            if outcome is not None:
-                self._results.append(outcome)
-        reply = reply or Reply(Message("assistant"))
-        for step, outcome in zip(steps, outcomes, strict=True):
-            if step.stop and isinstance(outcome, CallResult):  # a paused call stays as not run
-                value = outcome.text if outcome.value is None else outcome.value
-                return self._result(reply, None if self._output else value, "filter")
-        if paused := [call for call, outcome in zip(calls, outcomes, strict=True) if not outcome]:
-            self._ledger.leave(paused)
-            return self._stopped(reply, "approval", paused)
+        await this.take(calls, announce=announce, stored=self._stored is not None)
+        self._results += this.results
+        if this.stopped_at is not None:
+            outcome = this.stopped_at
+            value = outcome.text if outcome.value is None else outcome.value
+            return self._result(reply, None if self._output else value, "filter")
+        if this.waiting is not None:
+            return self._stopped(reply, "approval", this.waiting)
         return None
-
-    async def _call_one(self, step: ModelCall, decision: Decision | None) -> CallResult | None:
-        """`None` if the call waits for approval."""
-        call = step.call
-        try:
-            result = await self._kernel.effects.call(step, self._runner, decision)
-        except Paused:
-            return None
-        self._ledger.write(call, result.to_message())
-        await self._tell([Chunk(result=result, round=self._round)])
-        return result
 
     async def _tell(self, chunks: list[Chunk]) -> None:
         if self._emit:
@@ -242,4 +412,9 @@ class Conversation:
             choices=(reply.message, *reply.alternatives),
             history=self._history,
             metadata=dict(reply.metadata),
+            requests=self._run.requests,
         )
+
+
+def _undecided(calls: list[str]) -> HistoryError:
+    return HistoryError(f"These calls need a result or a decision: {', '.join(calls)}.")

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.functions import KernelFunction
-from kernlet.functions.runs import Run
+from kernlet.run import steps
+from kernlet.run.run import Run
 from kernlet.runtime import telemetry
 from kernlet.settings import PromptExecutionSettings
 
@@ -24,12 +25,13 @@ async def run_pipeline(
     settings: PromptExecutionSettings,
     context: Any,
 ) -> FunctionResult[Any]:
-    with (
-        telemetry.span("invoke_workflow", {"gen_ai.operation.name": "invoke_workflow"}),
-        Run(context, settings.budget) as run,
-    ):
-        result = await run.in_time(_in_turn(kernel, variables, functions, settings))
-        return replace(result, usage=run.usage, variables=variables)
+    run = Run(context, settings.budget, on_approval=settings.on_approval)
+    known_by = [function.qualified_name for function in functions], variables
+    with telemetry.span("invoke_workflow", {"gen_ai.operation.name": "invoke_workflow"}):
+        result = await steps.as_part(
+            run, "pipeline", known_by, lambda: _in_turn(kernel, variables, functions, settings)
+        )
+    return replace(result, usage=run.usage, requests=run.requests, variables=variables)
 
 
 async def _in_turn(

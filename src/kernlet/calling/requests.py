@@ -1,15 +1,15 @@
 """One request to a model, through the filters and within the run's budget."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from kernlet.contents import ChatHistory, Emit, FunctionCall, Message, Part, Usage
+from kernlet.contents import ChatHistory, Emit, FunctionCall, Message, Part, RequestUsage, Usage
 from kernlet.filters import ModelRequest
 from kernlet.filters.chain import no_outcome
 from kernlet.filters.taps import Tap
-from kernlet.functions.runs import Run
+from kernlet.run.run import Run
 from kernlet.services import ChatRequest, Reply
 from kernlet.settings import PromptExecutionSettings
 from kernlet.tokens import estimate_request
@@ -24,9 +24,19 @@ def opening_messages(history: ChatHistory, settings: PromptExecutionSettings) ->
 
 
 async def ask(step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
+    """Make a request here, with its filters."""
+    path = run.next_path() if run.listener else ""
+
     async def send(step: ModelRequest) -> None:
         run.check_tokens()
-        step.reply = reply = await step.service.complete(step.request, step.emit)
+        run.check_time()
+        model = step.service.model_id
+        run.tell("request", path, model, input=step.request)
+        try:
+            step.reply = reply = await step.service.complete(step.request, step.emit)
+        except Exception as error:
+            run.tell("end", path, model, error=error)
+            raise
         usage = reply.usage
         if not usage.total_tokens and run.counts_tokens():  # or the budget would never trip
             estimator = step.kernel.token_estimator
@@ -34,11 +44,12 @@ async def ask(step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
                 estimate_request(step.request.messages, step.request.tools, estimator),
                 estimate_request([reply.message], (), estimator),
             )
-        run.spend(usage)
+        run.charge(RequestUsage(reply.model or model, usage))
+        run.tell("end", path, model, output=reply, usage=usage)
 
     tap = None
     if emit is not None:
-        step.emit = tap = Tap(emit, step.round)
+        step.emit = tap = Tap(emit, step.round, path)
     await step.kernel.filters.run(step, send)
     reply = step.reply
     if reply is None:
@@ -52,7 +63,7 @@ async def ask(step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
 
 
 def with_fresh_ids(reply: Reply, history: ChatHistory) -> Reply:
-    """Some servers number each reply's calls from 0, but a decision must name one call for good."""
+    """Some servers number each reply's calls from 0, but a history must tell its calls apart."""
     if not any(history.has_call(call.id) for call in reply.message.calls):
         return reply
     taken = {call.id for call in reply.message.calls}
@@ -63,6 +74,15 @@ def with_fresh_ids(reply: Reply, history: ChatHistory) -> Reply:
 
     parts = tuple(
         renamed(part) if isinstance(part, FunctionCall) and history.has_call(part.id) else part
+        for part in reply.message.parts
+    )
+    return replace(reply, message=replace(reply.message, parts=parts))
+
+
+def with_keys(reply: Reply, key_of: Callable[[FunctionCall], str]) -> Reply:
+    """Calls that are left to the caller take their idempotency keys with them."""
+    parts = tuple(
+        replace(part, key=key_of(part)) if isinstance(part, FunctionCall) else part
         for part in reply.message.parts
     )
     return replace(reply, message=replace(reply.message, parts=parts))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from kernlet import ArgumentError, Kernel, KernelArguments, KernelFunction
-from kernlet.cli import terminal
+from kernlet.cli import options, terminal
 from kernlet.contents import to_text
 
 
@@ -65,6 +65,8 @@ async def _run_row(
             raise ArgumentError(f"The line is not a JSON object in UTF-8: {error}") from None
         arguments = KernelArguments(shared)
         arguments.assign(row)
-        return terminal.as_json(await kernel.invoke(function, arguments))
+        return terminal.as_json(
+            await kernel.invoke(function, arguments, settings=options.NEVER_PAUSE)
+        )
     except Exception as error:
         return {"error": terminal.explain(error)}

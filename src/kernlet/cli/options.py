@@ -5,11 +5,14 @@ from collections.abc import Iterable
 import click
 from click.core import ParameterSource
 
-from kernlet import ConfigurationError, Kernel
+from kernlet import ConfigurationError, Kernel, PromptExecutionSettings
 from kernlet.cli.approvals import ask_approval, ask_for_default_model
 from kernlet.cli.apps import TARGET, load_kernel
 from kernlet.cli.sources import BUILT_IN, load_plugin
 from kernlet.cli.terminal import note
+
+NEVER_PAUSE = PromptExecutionSettings(on_approval="ask")
+"""For a command that cannot resume a run, so that the kernel's approver decides."""
 
 kernel_option = click.option(
     "--kernel",

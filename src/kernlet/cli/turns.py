@@ -22,15 +22,11 @@ def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> Fu
         try:
             decisions = decide(kernel, result.calls)
         except KeyboardInterrupt:
-            for call in result.calls:
+            for call in history.unanswered_calls:
                 history.add(CallResult(call, "The user stopped this call.").to_message())
             raise
         resumed = show(kernel.chat_stream(history, _AUTO, decisions=decisions), answer=answer)
-        result = replace(
-            resumed,
-            usage=result.usage + resumed.usage,
-            call_results=result.call_results + resumed.call_results,
-        )
+        result = replace(resumed, call_results=result.call_results + resumed.call_results)
     return result
 
 

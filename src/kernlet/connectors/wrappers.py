@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from kernlet.connectors.model_strings import service_from_string
 from kernlet.contents import Chunk, Emit, Image
 from kernlet.errors import ConfigurationError, RateLimitError, UnavailableError
@@ -102,7 +104,10 @@ class FallbackService(_Wrapper):
         outages: list[str] = []
         for service in self._services:
             try:
-                return await request(service, deliver if emit else None)
+                answer = await request(service, deliver if emit else None)
+                if outages and isinstance(answer, Reply) and answer.model is None:
+                    return replace(answer, model=service.model_id)
+                return answer
             except (UnavailableError, RateLimitError) as error:
                 if delivered or len(outages) + 1 == len(self._services):
                     for outage in outages:

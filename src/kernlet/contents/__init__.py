@@ -1,7 +1,8 @@
 """Plain data: messages, histories, arguments, chunks and results. Nothing here does I/O."""
 
 from kernlet.contents.arguments import KernelArguments
-from kernlet.contents.chunks import CallDelta, Chunk, Emit, FunctionCallBuilder
+from kernlet.contents.chunks import CallDelta, Chunk, Emit, Event, FunctionCallBuilder
+from kernlet.contents.decisions import DecidedCall
 from kernlet.contents.history import ChatHistory
 from kernlet.contents.media import Image, Media
 from kernlet.contents.messages import (
@@ -14,7 +15,7 @@ from kernlet.contents.messages import (
     Reasoning,
     Role,
 )
-from kernlet.contents.results import FinishReason, FunctionResult, Usage
+from kernlet.contents.results import FinishReason, FunctionResult, RequestUsage, Usage
 from kernlet.contents.values import converter, to_text
 
 __all__ = [
@@ -22,7 +23,9 @@ __all__ = [
     "CallResult",
     "ChatHistory",
     "Chunk",
+    "DecidedCall",
     "Emit",
+    "Event",
     "FinishReason",
     "FunctionCall",
     "FunctionCallBuilder",
@@ -35,6 +38,7 @@ __all__ = [
     "Native",
     "Part",
     "Reasoning",
+    "RequestUsage",
     "Role",
     "Usage",
     "converter",

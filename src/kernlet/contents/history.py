@@ -7,24 +7,44 @@ from typing import Any, overload
 
 import msgspec
 
+from kernlet.contents.decisions import DecidedCall
 from kernlet.contents.messages import FunctionCall, Message
 from kernlet.errors import ArgumentError, HistoryError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Versioned(msgspec.Struct):
     version: int
 
 
-class _Stored(_Versioned, forbid_unknown_fields=True):
+class Pause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A paused run, as its history keeps it.
+
+    Attributes:
+        waiting: For each of the model's calls, by id, the calls that wait in it or below it.
+        journal: All else that the run needs in order to go on, as JSON.
+    """
+
+    waiting: dict[str, list[FunctionCall]]
+    journal: msgspec.Raw
+
+
+class _Stored(_Versioned, forbid_unknown_fields=True, omit_defaults=True):
     messages: list[Message]
+    decisions: tuple[DecidedCall, ...] = ()
+    pause: Pause | None = None
 
 
 class ChatHistory(Sequence[Message]):
-    """Messages in order. Each function output stands after its call, in call order."""
+    """Messages in order. Each function output stands after its call, in call order.
 
-    __slots__ = ("_call_ids", "_messages", "_pending")
+    Attributes:
+        decisions: Each call that was approved or refused in it, with who decided and when.
+        pause: The run that waits on it, if one does. It is saved and copied with the history.
+    """
+
+    __slots__ = ("_call_ids", "_messages", "_pending", "decisions", "pause")
 
     def __init__(self, system: str | None = None, *, messages: Iterable[Message] = ()) -> None:
         if not isinstance(system, str | None):
@@ -33,6 +53,8 @@ class ChatHistory(Sequence[Message]):
         # By id, each unanswered call, the index of its message and its rank among those calls.
         self._pending: dict[str, tuple[FunctionCall, int, int]] = {}
         self._call_ids: set[str] = set()
+        self.decisions: tuple[DecidedCall, ...] = ()
+        self.pause: Pause | None = None
         for message in messages:
             self.add(message)
 
@@ -52,6 +74,8 @@ class ChatHistory(Sequence[Message]):
                 )
             self._pending.update(opened)
             self._call_ids.update(opened)
+        if self.pause and message.begins_turn and not self._pending:
+            self.pause = None  # its calls were answered by hand, and a new turn is a new run
         self._messages.append(message)
 
     def add_user_message(self, *content: Any) -> None:
@@ -72,6 +96,10 @@ class ChatHistory(Sequence[Message]):
         """Put an output in its place, and return that place."""
         output = message.output
         assert output is not None
+        if self.pause and output.call_id not in self._pending:
+            message = self._for_the_models_call(message, self.pause)
+            output = message.output
+            assert output is not None
         if output.call_id not in self._pending or len(message.parts) > 1:
             raise HistoryError(
                 f"No call is waiting for this result of {output.name} (id {output.call_id}). "
@@ -89,6 +117,17 @@ class ChatHistory(Sequence[Message]):
             for call_id, (call, other_owner, other_rank) in self._pending.items():
                 self._pending[call_id] = (call, other_owner + (other_owner > owner), other_rank)
         return index
+
+    def _for_the_models_call(self, message: Message, pause: Pause) -> Message:
+        """A result that was made for a call as it was shown, under the id that the model knows."""
+        output = message.output
+        assert output is not None
+        for call, _, _ in self._pending.values():
+            shown = pause.waiting.get(call.id, [])
+            if [(each.id, each.name) for each in shown] == [(output.call_id, call.name)]:
+                parts = (msgspec.structs.replace(output, call_id=call.id), *message.parts[1:])
+                return msgspec.structs.replace(message, parts=parts)
+        return message
 
     def _replace(self, old: Message, new: Message, hint: int) -> None:
         """Swap a message that is at `hint` or after it. This is how the loop records a call."""
@@ -109,7 +148,17 @@ class ChatHistory(Sequence[Message]):
 
     @property
     def pending_calls(self) -> list[FunctionCall]:
-        """Calls that have no result yet. The history cannot be sent until there are none."""
+        """The calls that need a result or a decision. Until then the history cannot be sent.
+
+        One that waits for approval has an id of its own, and the very values that its function
+        will get. It may be nested in the call that the model made.
+        """
+        waiting = self.pause.waiting if self.pause else {}
+        return [shown for call in self.unanswered_calls for shown in waiting.get(call.id, [call])]
+
+    @property
+    def unanswered_calls(self) -> list[FunctionCall]:
+        """The calls that have no result yet, as the model made them."""
         return [call for call, _, _ in self._pending.values()]
 
     def has_call(self, id: str) -> bool:
@@ -120,6 +169,7 @@ class ChatHistory(Sequence[Message]):
         twin = ChatHistory.__new__(ChatHistory)
         twin._messages, twin._pending = self._messages.copy(), self._pending.copy()
         twin._call_ids = self._call_ids.copy()
+        twin.decisions, twin.pause = self.decisions, self.pause
         return twin
 
     __copy__ = copy
@@ -127,7 +177,8 @@ class ChatHistory(Sequence[Message]):
     def to_json(self) -> str:
         """Versioned JSON that `from_json` loads back equal."""
         try:
-            return msgspec.json.encode(_Stored(FORMAT_VERSION, self._messages)).decode()
+            stored = _Stored(FORMAT_VERSION, self._messages, self.decisions, self.pause)
+            return msgspec.json.encode(stored).decode()
         except (TypeError, UnicodeEncodeError) as error:
             raise HistoryError(f"The history cannot be written as JSON: {error}") from error
 
@@ -136,12 +187,15 @@ class ChatHistory(Sequence[Message]):
         try:
             text = (text if isinstance(text, str) else text.decode()).removeprefix("\ufeff")
             version = msgspec.json.decode(text, type=_Versioned).version
-            if version != FORMAT_VERSION:
+            if not 1 <= version <= FORMAT_VERSION:
                 raise HistoryError(
                     f"The history has format version {version}, and this Kernlet reads "
-                    f"version {FORMAT_VERSION}. Upgrade Kernlet."
+                    f"up to version {FORMAT_VERSION}. Upgrade Kernlet."
                 )
-            return cls(messages=msgspec.json.decode(text, type=_Stored).messages)
+            stored = msgspec.json.decode(text, type=_Stored)  # version 2 only added to version 1
+            history = cls(messages=stored.messages)
+            history.decisions, history.pause = stored.decisions, stored.pause
+            return history
         except (msgspec.DecodeError, ArgumentError, UnicodeError, RecursionError) as error:
             raise HistoryError(f"This is not a saved history: {error}") from error
 

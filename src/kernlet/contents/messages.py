@@ -50,6 +50,8 @@ class FunctionCall(_Part, frozen=True, dict=True, tag="call"):
 
     If the arguments did not parse, `arguments` is empty, and `error` and `raw_arguments` say why.
     `offered` is false if the request did not offer the function. Neither kind of call ever runs.
+    A call that is left to the caller has a `key`, which is its idempotency key: a provider's
+    `id` may be unique only within one conversation.
     """
 
     name: str
@@ -58,6 +60,7 @@ class FunctionCall(_Part, frozen=True, dict=True, tag="call"):
     error: str | None = None
     raw_arguments: str | None = None
     offered: bool = True
+    key: str | None = None
 
     async def invoke(self, kernel: _Invoker, *, context: Any = None) -> CallResult:
         """Run the call as the loop would. A bad call or a failure is a result for the model."""
@@ -77,11 +80,22 @@ class FunctionOutput(_Part, frozen=True, tag="output"):
 Part = str | Media | Image | Reasoning | Native | FunctionCall | FunctionOutput
 
 
-class Message(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True):
-    """One turn of a conversation. `Message.of("user", "Look:", image)` is the short way."""
+class Message(
+    msgspec.Struct,
+    frozen=True,
+    dict=True,
+    forbid_unknown_fields=True,
+    omit_defaults=True,
+    repr_omit_defaults=True,
+):
+    """One turn of a conversation. `Message.of("user", "Look:", image)` is the short way.
+
+    `author` names who spoke, where several do. It is stored, and is not sent to a model.
+    """
 
     role: Role
     parts: tuple[Part, ...] = ()
+    author: str | None = None
 
     def __post_init__(self) -> None:
         if self.role not in ROLES:

@@ -12,7 +12,15 @@ from kernlet.contents.values import to_text
 T = TypeVar("T")
 
 FinishReason = Literal[
-    "stop", "length", "content_filter", "refusal", "calls", "approval", "round_limit", "filter"
+    "stop",
+    "length",
+    "content_filter",
+    "refusal",
+    "calls",
+    "approval",
+    "round_limit",
+    "filter",
+    "stopped",
 ]
 
 
@@ -46,6 +54,13 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
 NO_USAGE = Usage()
 
 
+class RequestUsage(msgspec.Struct, frozen=True, gc=False):
+    """What one request used, and the `model_id` of the service that it went to."""
+
+    model: str
+    usage: Usage
+
+
 class FunctionResult(msgspec.Struct, Generic[T]):
     """The outcome of a function, a prompt, a pipeline or a chat.
 
@@ -59,6 +74,7 @@ class FunctionResult(msgspec.Struct, Generic[T]):
         history: The whole conversation.
         variables: A pipeline's variables at its end.
         metadata: What the provider said about its last reply, such as `id` and `model`.
+        requests: The usage of each model request of the run, in the order in which they ended.
     """
 
     value: T
@@ -70,6 +86,7 @@ class FunctionResult(msgspec.Struct, Generic[T]):
     history: ChatHistory | None = None
     variables: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
+    requests: Sequence[RequestUsage] = ()
 
     @property
     def text(self) -> str:

@@ -26,6 +26,8 @@ from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 if TYPE_CHECKING:
     from kernlet.functions import Decision, KernelFunction
     from kernlet.kernel import Kernel
+    from kernlet.run.records import Step
+    from kernlet.run.run import Run
 
 Next = Callable[[Any], Awaitable[None]]
 Filter = Callable[[Any, Next], Awaitable[None]]
@@ -46,7 +48,7 @@ class Invocation(_Step):
         variables: The caller's own, when the arguments are a model's.
         nested: Whether it is a step of something else: a pipeline, a template or a model's run.
         decision: The approval that it was given, if any.
-        key: Its idempotency key, if that is not the id of the call.
+        key: Its idempotency key.
         started: Whether the function itself has begun.
     """
 
@@ -64,13 +66,14 @@ class Invocation(_Step):
     result: FunctionResult[Any] | None = None
     key: str | None = None
     started: bool = False
-    # The kernel's own: whether `approval="writes"` covers it, whether a need for approval pauses
-    # the run, what is told just before the function begins, and the values that decisions have
-    # covered, which copies of it share.
-    guard_writes: bool = False
-    may_pause: bool = False
-    on_start: Callable[[], None] | None = None
-    approved: list[dict[str, Any]] = []
+    # The rest is the kernel's own, and is shared by any copy that a filter makes.
+    run: Run | None = None
+    record: Step | None = None
+    path: str = ""  # for events
+    guard_writes: bool = False  # whether `approval="writes"` covers it
+    may_pause: bool = False  # whether a need for approval pauses the run
+    on_start: Callable[[], None] | None = None  # is told just before the function begins
+    approved: list[tuple[dict[str, Any], dict[str, Any]]] = []  # values given, and as approved
 
 
 class Rendering(_Step):

@@ -6,17 +6,17 @@ from kernlet.contents import Chunk, Emit
 class Tap:
     """An `emit` that knows whether anything went through it."""
 
-    __slots__ = ("_emit", "_round", "used")
+    __slots__ = ("_emit", "_path", "_round", "used")
 
-    def __init__(self, emit: Emit, round: int = 0) -> None:
-        self._emit, self._round = emit, round
+    def __init__(self, emit: Emit, round: int = 0, path: str = "") -> None:
+        self._emit, self._round, self._path = emit, round, path
         self.used = False
 
     async def __call__(self, chunks: list[Chunk]) -> None:
         self.used = True
-        if self._round:
+        if self._round or self._path:
             for chunk in chunks:
-                chunk.round = self._round
+                chunk.round, chunk.path = self._round or chunk.round, chunk.path or self._path
         await self._emit(chunks)
 
     async def catch_up(self, text: str, reasoning: str = "") -> None:

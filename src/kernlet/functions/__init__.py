@@ -1,13 +1,14 @@
 """Functions and plugins: signatures, the binder, and the one way in which a function is run."""
 
-from kernlet.functions.approval import Approver, Decision
+from kernlet.contents.decisions import Decision
+from kernlet.functions.approval import Approver
 from kernlet.functions.collection import KernelPluginCollection
 from kernlet.functions.function import FunctionMetadata, FunctionOptions, KernelFunction
 from kernlet.functions.introspection import FunctionContext
 from kernlet.functions.methods import kernel_function
 from kernlet.functions.plugins import KernelPlugin
-from kernlet.functions.runs import count_call, usage_so_far
 from kernlet.functions.signature import Parameter, Signature
+from kernlet.run.run import count_call, usage_so_far
 
 __all__ = [
     "Approver",

@@ -1,82 +1,44 @@
-"""Who decides whether a function may run."""
+"""Whether a function may run, and with which values.
+
+A decision covers the values that were shown, and no others. The filters run again when a paused
+call is resumed, and may then give other values, so the function gets those that were shown.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernlet.contents import FunctionCall, KernelArguments
-from kernlet.errors import ApprovalRefused, ConfigurationError, suggest
+from kernlet.contents.arguments import match_name
+from kernlet.contents.decisions import Decision
+from kernlet.contents.messages import new_call_id
+from kernlet.contents.values import to_plain
+from kernlet.errors import ApprovalRequired, ArgumentError, ConfigurationError, suggest
+from kernlet.filters import Invocation
 from kernlet.functions.signature import Signature
+from kernlet.run.journal import Paused
+from kernlet.run.records import Approval, Step
+from kernlet.run.values import Value
+from kernlet.runtime.threads import in_thread
 
+if TYPE_CHECKING:
+    from kernlet.functions.function import KernelFunction
 
-class Paused(BaseException):
-    """A call waits for approval. That is no failure, so a filter's `except` must not see it."""
-
-    def __init__(self, call: FunctionCall) -> None:
-        self.call = call
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """An answer to a call that waits for approval. `True` and `False` serve as well."""
-
-    approved: bool
-    reason: str = ""
-    arguments: Mapping[str, Any] | None = None
-
-    @classmethod
-    def approve(cls, arguments: Mapping[str, Any] | None = None) -> Decision:
-        """Let it run. Any `arguments` replace the call's own, key by key."""
-        return cls(True, arguments=arguments)
-
-    @classmethod
-    def refuse(cls, reason: str = "") -> Decision:
-        """Do not run it. The model is told the reason."""
-        return cls(False, reason)
-
-    @classmethod
-    def of(cls, answer: Decision | bool) -> Decision:
-        if isinstance(answer, bool):
-            return cls(answer)
-        if not isinstance(answer, Decision):  # "no" is true, so nothing else may count
-            raise ConfigurationError(f"A decision is True, False or a Decision, not {answer!r}.")
-        return answer
-
-    def edit(
-        self, arguments: Mapping[str, Any], signature: Signature, owner: str
-    ) -> KernelArguments:
-        signature.check_names(self.arguments or {}, owner)
-        edited = KernelArguments(arguments)
-        edited.assign(self.arguments or {})
-        return edited
-
-    def refusal(self, name: str) -> ApprovalRefused:
-        return ApprovalRefused(
-            f"The call to {name} was refused, and did not run. {self.reason}".strip()
-        )
-
-
-Decisions = Mapping[str, Decision | bool]
-
-
-def checked_decisions(decisions: Decisions | None) -> Decisions:
-    if decisions is not None and not isinstance(decisions, Mapping):
-        raise ConfigurationError(
-            "Decisions go by call id, as in {call.id: True for call in result.calls}."
-        )
-    return decisions or {}
-
+Values = dict[str, Any]
 
 Approver = Callable[[FunctionCall, Any], Decision | bool | Awaitable[Decision | bool]]
 """Given the call and the caller's `context`. A synchronous one runs in a thread."""
 
 Rule = bool | Callable[..., bool | Awaitable[bool]]
 
+NOBODY_ASKED = Decision.refuse("It needs approval, which this run cannot ask for.")
 
-class Gate:
+
+class ApprovalRule:
     """A function's rule. A predicate is given those of the function's arguments that it names."""
 
     def __init__(self, rule: Rule, signature: Signature, owner: str) -> None:
@@ -101,3 +63,185 @@ class Gate:
         known = {p.name: p.default for p in self._signature.parameters} | dict(values)
         answer = self._rule(**known if self._names is None else {n: known[n] for n in self._names})
         return bool(await answer if inspect.isawaitable(answer) else answer)
+
+
+def refusal_of(record: Step) -> Decision | None:
+    """A refusal is final, whatever values the filters give later."""
+    decisions = (approval.decision for approval in _own_approvals(record))
+    return next((decision for decision in decisions if decision and not decision.approved), None)
+
+
+def apply_decisions(step: Invocation, record: Step) -> None:
+    """Before the filters: raise a refusal, or make an approver's edits for them to see."""
+    if refusal := refusal_of(record):
+        raise refusal.refusal(step.function.qualified_name)
+    edits: Values = {}
+    for approval in _own_approvals(record):
+        decision = approval.decision
+        if decision is None:
+            continue
+        edits |= decision.arguments or {}
+        step.decision = Decision(True, decision.reason, edits or None, decision.by, decision.at)
+        if not approval.asked_inside:
+            _edit(step, decision)
+
+
+async def approved_values(step: Invocation, values: Values) -> Values:
+    """Inside the filters: the values with which the function may run, if it may."""
+    for given, approved in step.approved:  # a filter runs it again
+        if values in (given, approved):
+            return approved.copy()
+    decided = None
+    if step.record and not step.approved:
+        decided = next(reversed(_own_approvals(step.record)), None)
+    if decided is None and not await _needs_approval(step, values):
+        return values
+    approved_now = _covered(decided, step.function, values) if decided else None
+    if approved_now is None:
+        approved_now = await _ask(step, values)
+    step.approved.append((values, approved_now))
+    return approved_now.copy()
+
+
+def check_edits(decision: Decision, function: KernelFunction) -> Values:
+    """A decision's edits as the function would get them, or `ArgumentError`."""
+    signature, name = function.signature, function.qualified_name
+    signature.check_names(decision.arguments or {}, name)
+    edits = {}
+    for key, value in (decision.arguments or {}).items():
+        known = match_name(key, signature.by_name)
+        edits[known or key] = signature.by_name[known].convert(value, name) if known else value
+    return edits
+
+
+def relay(step: Invocation, call: FunctionCall) -> Decision:
+    """The decision on a call that waits in another run, which this step carries on."""
+    assert step.record is not None
+    for approval in step.record.approvals:
+        if approval.relayed == call.id and approval.decision:
+            return approval.decision
+    raise _pause(step, Approval(call, relayed=call.id))
+
+
+async def ask_approver(approver: Approver, call: FunctionCall, context: Any) -> Decision:
+    answer: Any
+    if inspect.iscoroutinefunction(approver):
+        answer = approver(call, context)
+    else:
+        answer = await in_thread(approver, call, context)
+    return Decision.of(await answer if inspect.isawaitable(answer) else answer)
+
+
+def _own_approvals(record: Step) -> list[Approval]:
+    return [approval for approval in record.approvals if approval.relayed is None]
+
+
+async def _needs_approval(step: Invocation, values: Values) -> bool:
+    function = step.function
+    # A composite function changes nothing by itself, so its steps are asked about in its place.
+    if step.guard_writes and not (function.read_only or function.composite):
+        return True
+    return function.approval_rule is not None and await function.approval_rule.applies(values)
+
+
+def _covered(approval: Approval, function: KernelFunction, values: Values) -> Values | None:
+    """The values that an approval covers, or `None` if the function cannot be given them."""
+    assert approval.decision is not None
+    if approval.values is None:
+        return values
+    shown, current = approval.call.arguments, _shown(values)
+    if approval.decision.arguments and not approval.asked_inside:
+        # The filters have seen the edits, and may have made something else of them.
+        edited = shown | _shown(check_edits(approval.decision, function))
+        return values if current == edited else None
+    covered = {}
+    for name, form in shown.items():
+        parameter = function.signature.by_name.get(name)
+        if name in current and current[name] == form:
+            covered[name] = values[name]
+        elif name in approval.values:
+            value = approval.values[name].read()
+            if parameter and type(value) is not type(values.get(name)):
+                value = parameter.convert(value, function.qualified_name)
+            covered[name] = value
+        else:
+            return None
+    return covered
+
+
+async def _ask(step: Invocation, values: Values) -> Values:
+    """The values that the approver allows. Anything else is raised: a pause, or a refusal."""
+    run, name = step.run, step.function.qualified_name
+    assert run is not None
+    if run.on_approval == "refuse":
+        raise NOBODY_ASKED.refusal(name)
+    if step.may_pause and not (step.started or step.approved):
+        raise _pause(step, _question(name, values))
+    call = FunctionCall(name, values, step.call.id if step.call else new_call_id())
+    if run.approver is None:
+        error = ApprovalRequired(f"{name} needs approval. Give the kernel an `approver`.")
+        error.call = call
+        raise error
+    journal = run.journal
+    if journal and journal.workers:
+        decision = await journal.workers.approve(step, call)
+    else:
+        decision = await ask_approver(run.approver, call, step.context)
+    step.decision = decision
+    if decision.approved and decision.arguments:
+        _edit(step, decision)
+        values = step.function.signature.bind(step.arguments, name, step.call is not None)
+    if journal and step.record and not step.approved:
+        answered = _question(name, values)
+        answered.decision, answered.asked_inside = journal.dated(decision), True
+        journal.ask(step.record, answered)
+    if not decision.approved:
+        raise decision.refusal(name)
+    return values
+
+
+def _pause(step: Invocation, question: Approval) -> Paused:
+    run = step.run
+    assert run is not None and run.journal is not None and step.record is not None
+    call = run.journal.ask(step.record, question)
+    run.tell("pause", run.path, call.name, input=call)
+    return Paused()
+
+
+def _question(name: str, values: Values) -> Approval:
+    stored = {}
+    for key, value in values.items():
+        with contextlib.suppress(ArgumentError):
+            stored[key] = Value.of(value)
+    return Approval(FunctionCall(name, _shown(values)), stored)
+
+
+def _shown(values: Values) -> Values:
+    """The values as a person is shown them: plain data that JSON keeps as it is."""
+    shown = {}
+    for name, value in values.items():
+        try:
+            shown[name] = _for_json(to_plain(value))
+        except (ArgumentError, RecursionError, ValueError):
+            shown[name] = f"({type(value).__name__})"
+    return shown
+
+
+def _for_json(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        return {_for_json(key): _for_json(item) for key, item in plain.items()}
+    if isinstance(plain, list):
+        return [_for_json(item) for item in plain]
+    if isinstance(plain, str):
+        return plain.encode(errors="backslashreplace").decode()
+    if isinstance(plain, float) and not math.isfinite(plain):
+        return str(plain)
+    return plain
+
+
+def _edit(step: Invocation, decision: Decision) -> None:
+    if decision.arguments:
+        function = step.function
+        function.signature.check_names(decision.arguments, function.qualified_name)
+        step.arguments = KernelArguments(step.arguments)
+        step.arguments.assign(decision.arguments)

@@ -28,6 +28,7 @@ class Offer:
                 if parameter.required and parameter.type.schema.get("description") == NO_JSON_FORM:
                     report(f"A model cannot call {name}: '{parameter.name}' has no JSON form.")
         self.tools = Toolset(tools.values())
+        self.names = list(self.functions)
 
 
 class KernelPluginCollection:

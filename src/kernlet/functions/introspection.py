@@ -33,8 +33,10 @@ class FunctionContext:
 
     Attributes:
         context: What the caller passed as `context=`, such as a user's id.
-        call_id: The id of the model's call, which is the same after a pause. Otherwise a new one.
-        idempotency_key: The same each time this call is tried. Except on Temporal, the `call_id`.
+        call_id: The id under which the call waited for approval, or else the id of the model's
+            call. If there is neither, it is a new one.
+        idempotency_key: The same each time this call is tried, and for no other call, in any
+            conversation.
     """
 
     context: Any

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.contents.messages import new_call_id
-from kernlet.errors import ArgumentError
+from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.filters import Invocation
 from kernlet.functions.execution import call_in_thread, gather_items, is_producer
 from kernlet.functions.function import FunctionOptions, KernelFunction
@@ -78,6 +78,8 @@ class MethodFunction(KernelFunction):
         self._blocks = not (
             inline or inspect.iscoroutinefunction(outer) or inspect.isasyncgenfunction(outer)
         )
+        if self.workflow and not inspect.iscoroutinefunction(outer):
+            raise ConfigurationError(f"{name} is a workflow, so it must be an `async def`.")
 
     @property
     def returns(self) -> PythonType:
@@ -125,7 +127,9 @@ class MethodFunction(KernelFunction):
 def _injection(kind: type, step: Invocation) -> Any:
     if kind is FunctionContext:
         call_id = step.call.id if step.call else new_call_id()
-        return FunctionContext(step.context, call_id, step.key or call_id)
+        if step.record and step.record.approvals and not step.record.approvals[-1].asked_inside:
+            call_id = step.record.approvals[-1].call.id
+        return FunctionContext(step.context, call_id, step.key or new_call_id())
     if kind is KernelArguments:
         return KernelArguments(step.variables if step.call else step.arguments)
     return step.kernel

@@ -1,6 +1,6 @@
 """The one binder: a function's parameters, their schema, and how values are bound to them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -99,8 +99,14 @@ class Signature:
             if known is not None and (known in names or taken.setdefault(known, name) != name):
                 raise ArgumentError(f"'{known}' of {owner} was given twice, also as '{name}'.")
 
-    def check_keywords(self, names: Collection[str], owner: str) -> None:
-        """`check_names`, unless the function may read any name. Then only a near miss is a slip."""
+    def check_keywords(
+        self, names: Collection[str], owner: str, is_read: Callable[[str], bool] | None = None
+    ) -> None:
+        """`check_names`, unless the function passes its variables on. Then a stray is reported.
+
+        Args:
+            is_read: Whether something that the variables are passed on to may read this one.
+        """
         if self._names.issuperset(names):
             return
         if not self.sees_all:
@@ -108,11 +114,15 @@ class Signature:
         elif strays := [name for name in names if match_name(name, self.by_name) is None]:
             optional = (p.name for p in self.parameters if not p.required)
             unset = [name for name in optional if match_name(name, names) is None]
+            # A slip in a required name is an error, which says more than a warning would.
+            lacks_one = any(p.required and nearest(p.name, strays) for p in self.parameters)
             for name in strays:
                 if name in PromptExecutionSettings.__struct_fields__ and name != "user":
                     report(f"{owner} has no variable '{name}'. A setting goes in `settings=`.")
                 elif unset and (near := nearest(name, unset, closeness=0.8)):
                     report(f"{owner} has no variable '{name}'. Did you mean '{near}'?")
+                elif is_read and not lacks_one and not is_read(name):
+                    report(f"{owner} has no variable '{name}', and nothing else reads it.")
 
     def bind(self, values: Mapping[str, Any], owner: str, from_model: bool = False) -> Json:
         """The converted value of each parameter that has one.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -22,14 +23,16 @@ from kernlet import (
 )
 from kernlet.contents import to_text
 from kernlet.filters import Invocation
-from kernlet.functions import Parameter, Signature, count_call, usage_so_far
-from kernlet.functions.runs import guard_steps
+from kernlet.functions import Parameter, Signature, usage_so_far
 from kernlet.planners.checker import GIVE_UP, Checker
 from kernlet.planners.common import measured
 from kernlet.planners.diagrams import Flowchart
 from kernlet.planners.errors import CannotPlan, PlanError, PlanStepError, SpokenStepError
 from kernlet.settings import SettingsLike
 from kernlet.templates import RenderedPrompt, Rendition, handlebars
+
+# Steps that never wait would keep the event loop from all other work.
+_STEPS_BETWEEN_BREAKS = 100
 
 
 class HandlebarsPlan:
@@ -152,7 +155,8 @@ class _PlanFunction(KernelFunction):
         variables = KernelArguments(step.arguments)
         variables.assign(values)
         if kernel.approval == "writes":  # a model wrote the plan, whoever runs it
-            guard_steps(True)
+            assert step.run is not None
+            step.run.guard_writes = True
 
         async def run(
             call: handlebars.Call, positional: list[Any], named: dict[str, Any], _: Any
@@ -166,9 +170,12 @@ class _PlanFunction(KernelFunction):
                 )
             given = dict(zip(function.signature.by_name, positional, strict=False)) | named
             try:
-                count_call()
+                if len(done) % _STEPS_BETWEEN_BREAKS == _STEPS_BETWEEN_BREAKS - 1:
+                    await asyncio.sleep(0)
                 # A function gets only what the plan hands it, so the check is the whole truth.
-                outcome = await function.invoke_as_step(kernel, {}, (), given, step.settings)
+                outcome = await function.invoke_as_step(
+                    kernel, {}, (), given, step.settings, counted=True
+                )
             except Exception as error:
                 said = f"Step {len(done) + 1}, {function.qualified_name}"
                 if isinstance(error, RunStopped):

@@ -2,11 +2,12 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kernlet import (
+    Budget,
     CallResult,
     ChatHistory,
     ConfigurationError,
@@ -19,10 +20,11 @@ from kernlet import (
     KernelFunction,
     Message,
     PromptExecutionSettings,
+    Round,
     RunStopped,
     Usage,
 )
-from kernlet.filters import ModelCall, ModelRequest, Next
+from kernlet.filters import ModelRequest, Next
 from kernlet.planners.common import (
     Measure,
     PromptSource,
@@ -31,6 +33,7 @@ from kernlet.planners.common import (
     measured,
     steady,
 )
+from kernlet.run.run import DEFAULT_ROUNDS
 from kernlet.settings import SettingsLike
 from kernlet.tokens import estimate_request
 
@@ -146,21 +149,8 @@ class StepwisePlanner:
             if on_step and inspect.isawaitable(telling := on_step(step)):
                 await telling
 
-        async def one_round(step: ModelCall, next: Next) -> None:
-            await next(step)
-            if step.history is not result.history:
-                return
-            if step.stop:
-                result.outcome = "stopped"
-                result.answer = f"Stopped: a filter ended the work at {step.call.name}."
-            step.stop = True
-            if step.result:
-                await tell(Step(result.iterations, step.result.text, step.result))
-
         kernel = kernel.copy()
-        # The length is that of the request as it is sent, and a call's result is the final one.
-        kernel.add_filter(self._check_length)
-        kernel.filters.add(one_round, outermost=True)
+        kernel.add_filter(self._check_length)  # of the request as it is sent
         functions = kernel.plugins.select(self._scope.functions, self._scope.exclude)
 
         async def execute_stepwise() -> None:
@@ -171,7 +161,7 @@ class StepwisePlanner:
                 await tell(Step(0, result.plan))
             else:
                 result.history.add_user_message(goal)
-            await self._work(kernel, functions, result)
+            await self._work(kernel, functions, result, tell)
 
         run = await kernel.invoke(execute_stepwise, settings=self._settings, context=context)
         result.usage = run.usage
@@ -203,24 +193,50 @@ class StepwisePlanner:
             result.history = _as_one_turn(opening.messages)
 
     async def _work(
-        self, kernel: Kernel, functions: list[KernelFunction], result: StepwiseResult
+        self,
+        kernel: Kernel,
+        functions: list[KernelFunction],
+        result: StepwiseResult,
+        tell: Callable[[Step], Awaitable[None]],
     ) -> None:
         behavior = FunctionCallBehavior.auto([*functions, _ASK_USER])
         offering = PromptExecutionSettings(function_call_behavior=behavior)
         settings = self._step_settings.merged(self._settings).merged(offering)
         if self._own_step_prompt:
             settings = steady(kernel, settings)
-        with _phase("run", result) as measure:
-            while not result.answer and result.iterations < self.max_iterations:
+        # Iterations are limited here, so the default limit on rounds applies to each of them.
+        rounds = Budget(rounds=self.max_iterations * DEFAULT_ROUNDS).merged(settings.budget)
+        settings = settings.merged(PromptExecutionSettings(budget=rounds))
+        told = length = 0
+
+        async def tell_of(results: Sequence[CallResult]) -> None:
+            nonlocal told
+            told += len(results)
+            for each in results:
+                await tell(Step(result.iterations, each.text, each))
+
+        async def before_round(round: Round) -> None:
+            nonlocal length
+            await tell_of(round.results)
+            asked = [r.text for r in round.results if r.call.name == _ASK_USER.name and not r.error]
+            if asked:
+                result.outcome, result.answer = "needs_input", "\n".join(asked)
+            round.stop = bool(asked) or result.iterations >= self.max_iterations
+            if not round.stop:
                 result.iterations += 1
                 length = len(result.history)
+
+        with _phase("run", result) as measure:
+            while not result.answer and result.iterations < self.max_iterations:
+                told = 0
                 try:
-                    turn = await kernel.chat(result.history, settings)
+                    turn = await kernel.chat(result.history, settings, before_round=before_round)
                 except _TooLong:
                     if len(result.history) == length:  # it was this request, not a function's own
                         result.iterations -= 1
                     raise
                 measure.usage += turn.usage
+                await tell_of(turn.call_results[told:])
                 _read(turn, result)
             result.answer = (
                 result.answer or f"Stopped: no answer in {result.iterations} iterations."
@@ -254,18 +270,16 @@ def _as_one_turn(messages: Sequence[Message]) -> ChatHistory:
 
 def _read(turn: FunctionResult[Any], result: StepwiseResult) -> None:
     """Set the answer if this turn ends the work."""
-    asked = [r.text for r in turn.call_results if r.call.name == _ASK_USER.name and not r.error]
     text = turn.choices[0].text.strip()
-    if result.outcome == "stopped":
+    if turn.finish_reason == "stopped":
         return
-    if asked:
-        result.outcome, result.answer = "needs_input", "\n".join(asked)
+    if turn.finish_reason == "filter":
+        names = ", ".join(call.name for call in turn.choices[0].calls)
+        result.outcome, result.answer = "stopped", f"Stopped: a filter ended the work at {names}."
     elif turn.finish_reason in ("content_filter", "refusal"):
         raise ContentFilterError(f"The model ended with '{turn.finish_reason}': {text[:200]!r}")
     elif turn.finish_reason in ("length", "round_limit"):
         result.answer = f"Stopped: the reply ended with '{turn.finish_reason}'. {text}".strip()
-    elif turn.call_results:
-        return
     elif text:
         result.outcome, result.answer = "answered", text
     else:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from kernlet.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from kernlet.plugins.binary import Binary
+    from kernlet.contents.binary import Binary
     from kernlet.plugins.files import FilesPlugin
     from kernlet.plugins.http import HttpPlugin
     from kernlet.plugins.lunar import LunarPlugin
@@ -43,7 +43,6 @@ if not TYPE_CHECKING:
     __getattr__ = lazy_exports(
         __name__,
         {
-            "binary": ["Binary"],
             "files": ["FilesPlugin"],
             "http": ["HttpPlugin"],
             "lunar": ["LunarPlugin"],
@@ -54,6 +53,6 @@ if not TYPE_CHECKING:
             "text": ["TextPlugin"],
             "time": ["TimePlugin"],
             "wait": ["WaitPlugin"],
-            "web": ["HttpError", "HttpRequest"],
+            "web": ["Binary", "HttpError", "HttpRequest"],
         },
     )

@@ -14,9 +14,9 @@ import msgspec
 from yarl import URL
 
 from kernlet.contents import to_text
+from kernlet.contents.binary import Binary, is_textual
 from kernlet.errors import FunctionError, FunctionTimeout
 from kernlet.options import seconds, whole_number
-from kernlet.plugins.binary import Binary, is_textual
 from kernlet.plugins.guards import ERROR_LENGTH, Secrets, cookies_in
 from kernlet.transport import pool
 from kernlet.transport.failures import retry_after

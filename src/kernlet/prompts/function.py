@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from kernlet.calling.loop import Conversation
 from kernlet.contents import ChatHistory, FunctionResult, KernelArguments
@@ -16,11 +16,13 @@ from kernlet.errors import ConfigurationError, ContentFilterError, TemplateError
 from kernlet.filters import Invocation, Rendering
 from kernlet.filters.chain import no_outcome
 from kernlet.functions import FunctionOptions, KernelFunction, Parameter, Signature
-from kernlet.functions.runs import current_run
 from kernlet.prompts.config import PromptTemplateConfig
 from kernlet.prompts.selection import SettingsChoice
 from kernlet.settings import PromptExecutionSettings, SettingsLike
 from kernlet.templates import PromptTemplate
+
+if TYPE_CHECKING:
+    from kernlet.kernel import Kernel
 
 
 class PromptFunction(KernelFunction):
@@ -88,31 +90,42 @@ class PromptFunction(KernelFunction):
     async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
         kernel = step.kernel
         service, settings = self._choice.resolve(kernel, self._settings.merged(step.settings))
-        variables = KernelArguments(step.arguments)
-        variables.assign(copy.deepcopy(self._defaults) | values if self._defaults else values)
-        for read, meant in self._slips.items():
-            if match_name(read, variables) is None:
-                report(f"{self.qualified_name} reads '{read}', which is empty. Is it '{meant}'?")
-        rendering = Rendering(kernel, self, variables, step.context)
-        await kernel.filters.run(rendering, self._render)
+        rendering = await self.render(kernel, step.arguments, values, step.context)
         if rendering.result is not None:
             return rendering.result
-        if rendering.messages is None:
-            raise no_outcome("messages")
-        run = current_run()  # its own. Inside another, such as a server's, nobody can resume it
         result = await Conversation(
             kernel,
             service,
-            ChatHistory(messages=rendering.messages),
+            ChatHistory(messages=rendering.messages or ()),
             settings,
             output=step.output,
             emit=step.emit,
             variables=rendering.arguments,
-            may_pause=not (step.nested or (run and run.parent)),
-        ).run()
+            outermost=not step.nested,
+        ).run(rendered=True)
         if step.nested:
             self._check_ending(result)
         return result
+
+    async def render(
+        self, kernel: Kernel, arguments: Mapping[str, Any], values: dict[str, Any], context: Any
+    ) -> Rendering:
+        """The prompt's messages, or the result that a filter gave in their place.
+
+        Args:
+            arguments: All the variables, as they were given.
+            values: Those that are its parameters, converted.
+        """
+        variables = KernelArguments(arguments)
+        variables.assign(copy.deepcopy(self._defaults) | values if self._defaults else values)
+        for read, meant in self._slips.items():
+            if match_name(read, variables) is None:
+                report(f"{self.qualified_name} reads '{read}', which is empty. Is it '{meant}'?")
+        rendering = Rendering(kernel, self, variables, context)
+        await kernel.filters.run(rendering, self._render)
+        if rendering.result is None and rendering.messages is None:
+            raise no_outcome("messages")
+        return rendering
 
     def _check_ending(self, result: FunctionResult[Any]) -> None:
         """Only the value of a step goes on, so nobody would see its finish reason."""

@@ -96,7 +96,10 @@ def read_request(body: dict[str, Any]) -> CompletionRequest:
     history = ChatHistory(
         messages=(_message(top.child(f"messages[{n}]", m)) for n, m in enumerate(messages))
     )
-    settings = PromptExecutionSettings.of({"service_id": model, "function_call_behavior": "auto"})
+    # No client can resume a run, so the kernel's approver decides.
+    settings = PromptExecutionSettings.of(
+        {"service_id": model, "function_call_behavior": "auto", "on_approval": "ask"}
+    )
     for key, (name, kind) in _SETTINGS.items():
         if (value := top.take(key, kind)) is not None:
             try:

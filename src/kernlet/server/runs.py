@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from kernlet.functions.runs import Run
 from kernlet.server.options import ServerOptions
 from kernlet.server.rejections import Rejection
 
@@ -21,10 +20,7 @@ class Runs:
 
     @contextlib.asynccontextmanager
     async def admit(self) -> AsyncIterator[None]:
-        """Hold a place for a run, or raise `Rejection`.
-
-        No client can resume a run, so nothing in the block pauses: the kernel's approver decides.
-        """
+        """Hold a place for a run, or raise `Rejection`."""
         options = self._options
         if self._draining:
             raise _shutting_down()
@@ -36,8 +32,7 @@ class Runs:
         try:
             async with deadline:
                 self._deadlines.add(deadline)
-                with Run():
-                    yield
+                yield
         except TimeoutError:
             if not deadline.expired():
                 raise

@@ -35,11 +35,15 @@ Dialect = Literal["sqlite", "postgres"]
 
 @dataclass(frozen=True)
 class Schema:
-    """The tables of one part of Kernlet. `create` makes them in a store that has none."""
+    """The tables of one part of Kernlet. `create` makes them in a store that has none.
+
+    `migrations[n]` brings version n + 1 to the next. They run in one transaction, on first use.
+    """
 
     part: str
     version: int
     create: Callable[["Database"], Iterable[str]]
+    migrations: tuple[Callable[["Database"], Steps[None]], ...] = ()
 
 
 class Database(ABC):
@@ -76,7 +80,13 @@ class Database(ABC):
         def create() -> Steps[int]:
             yield from self._exclude_other_creators()
             if (found := (yield from look())) is not None:
-                return found
+                if found >= schema.version:
+                    return found
+                for migration in schema.migrations[found - 1 :]:
+                    yield from migration(self)
+                update = "UPDATE kernlet_versions SET version = $2 WHERE part = $1"
+                yield update, schema.part, schema.version
+                return schema.version
             columns = "part TEXT PRIMARY KEY, version INTEGER NOT NULL"
             yield (f"CREATE TABLE IF NOT EXISTS kernlet_versions ({columns})",)
             for statement in schema.create(self):
@@ -85,7 +95,7 @@ class Database(ABC):
             return schema.version
 
         version = await self._transact(look, write=False)
-        if version is None:
+        if version is None or version < schema.version:
             version = await self._transact(create, write=True)
         if version != schema.version:
             raise StorageError(

@@ -69,12 +69,12 @@ class RunRoutes:
                     stream = self._stream(kernel, asked, function)
                 except KernelError as error:
                     raise Rejection(422, "run_failed", explain(error)) from None
-                await timeline.follow(stream, function)
+                await timeline.follow(stream)
 
         return await events.respond(work)
 
     def _stream(self, kernel: Kernel, asked: _Run, function: KernelFunction | None) -> Stream[Any]:
-        settings: dict[str, Any] = {"service_id": asked.model}
+        settings: dict[str, Any] = {"service_id": asked.model, "on_approval": "ask"}
         if turn := asked.chat:
             settings["system_prompt"] = turn.system or None
             settings["function_call_behavior"] = "auto" if turn.functions else None

@@ -1,33 +1,33 @@
 """Tells the page of each step of a run, and asks it for approval."""
 
 import asyncio
-import contextlib
 import itertools
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from kernlet import (
     ArgumentError,
     AuthenticationError,
+    CallResult,
     Decision,
     DocumentError,
+    Event,
     FunctionCall,
     Kernel,
     KernelError,
-    KernelFunction,
     Message,
     Stream,
 )
 from kernlet.contents import to_text
 from kernlet.contents.values import to_plain
-from kernlet.filters import Invocation, ModelCall, ModelRequest, Next
 from kernlet.plugins.guards import Secrets
 from kernlet.schema.structure import Json
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
+from kernlet.services import Reply
 from kernlet.studio.notices import collect_notices
 from kernlet.transport.endpoint import secrets_in_use
 
@@ -47,12 +47,12 @@ def explain(error: Exception) -> str:
 
 
 class Timeline:
-    """Adds its filters and its approver to a kernel that is made for one run."""
+    """Shows a run's events, and is the approver of a kernel that is made for that run."""
 
     def __init__(self, kernel: Kernel, events: Events, approvals: Approvals) -> None:
         self._events, self._approvals = events, approvals
         self._ids = itertools.count()
-        self._root: KernelFunction | None = None
+        self._open: dict[str, tuple[int, float]] = {}  # by path, each step's id and start
         self._notices: list[str] = []
         self._told = 0
         named = ("KEY", "TOKEN", "SECRET", "PASSWORD")
@@ -61,20 +61,15 @@ class Timeline:
         # A function may return or raise anything that it can read, keys too.
         self._hide = Secrets(value for value in values if len(value) >= 12).hide
         kernel.approver = self._approve
-        for filter in (self._request, self._model_call, self._invocation):
-            kernel.add_filter(filter)
 
-    async def follow(self, stream: Stream[Any], root: KernelFunction | None = None) -> None:
-        """Read a run to its end. `root` is the run itself, and so is not one of its steps."""
-        self._root, began = root, time.perf_counter()
+    async def follow(self, stream: Stream[Any]) -> None:
+        """Read a run to its end."""
+        began = time.perf_counter()
         try:
             with collect_notices() as self._notices:
                 async with stream:
-                    async for chunk in stream:
-                        if chunk.text:
-                            await self._send("text", text=chunk.text, round=chunk.round)
-                        elif chunk.reasoning:
-                            await self._send("reasoning", text=chunk.reasoning)
+                    async for event in stream.events():
+                        await self._show(event)
         except Exception as error:
             await self._send_notices()
             raise Rejection(422, "run_failed", self._hide(explain(error))) from error
@@ -101,51 +96,41 @@ class Timeline:
         more = len(text) - MAX_SHOWN
         return text if more <= 0 else f"{text[:MAX_SHOWN]}… ({more} more characters)"
 
-    @contextlib.asynccontextmanager
-    async def _step(self, kind: str, name: str, given: Any) -> AsyncIterator[Json]:
-        id, began = next(self._ids), time.perf_counter()
-        outcome: Json = {}
-        await self._send("begin", id=id, kind=kind, name=name, input=self._shown(given))
-        try:
-            yield outcome
-        except Exception as error:
-            await self._send(
-                "end", id=id, seconds=time.perf_counter() - began, error=explain(error)
-            )
-            raise
-        await self._send("end", id=id, seconds=time.perf_counter() - began, **outcome)
+    async def _show(self, event: Event) -> None:
+        given = event.input
+        if event.kind == "chunk" and given.text:
+            await self._send("text", text=given.text, round=given.round)
+        elif event.kind == "chunk" and given.reasoning:
+            await self._send("reasoning", text=given.reasoning)
+        elif event.kind == "request":
+            said = "\n\n".join(f"[{m.role}]\n{_spoken(m)}" for m in given.messages)
+            await self._begin(event, "model", said)
+        elif event.kind == "call":
+            await self._begin(event, "call", given.raw_arguments or given.arguments)
+        elif event.kind == "step" and event.path.count("/") > 1:  # the first is the run itself
+            await self._begin(event, "call", given)
+        elif event.kind == "end" and event.path in self._open:
+            id, began = self._open.pop(event.path)
+            seconds = time.perf_counter() - began
+            await self._send("end", id=id, seconds=seconds, **self._outcome(event))
 
-    async def _request(self, context: ModelRequest, next: Next) -> None:
-        said = "\n\n".join(f"[{m.role}]\n{_spoken(m)}" for m in context.request.messages)
-        async with self._step("model", context.service.model_id, said) as outcome:
-            await next(context)
-            if reply := context.reply:
-                outcome.update(output=self._shown(_spoken(reply.message)), usage=reply.usage)
+    async def _begin(self, event: Event, kind: str, given: Any) -> None:
+        id = next(self._ids)
+        self._open[event.path] = id, time.perf_counter()
+        await self._send("begin", id=id, kind=kind, name=event.name, input=self._shown(given))
 
-    async def _model_call(self, context: ModelCall, next: Next) -> None:
-        call = context.call
-        async with self._step("call", call.name, call.raw_arguments or call.arguments) as outcome:
-            await next(context)
-            if (result := context.result) and result.error:
-                outcome["error"] = explain(result.error)
-            elif result:
-                outcome["output"] = self._shown(result.text)
-
-    async def _invocation(self, context: Invocation, next: Next) -> None:
-        function = context.function
-        if is_root := function is self._root:
-            # It is inside the server's run but no step of it: the page is told how it ended.
-            self._root, context.nested = None, False
-        if context.call or is_root:
-            await next(context)
-            return
-        given = {k: v for k, v in context.arguments.items() if k in function.signature.by_name}
-        async with self._step("call", function.qualified_name, given) as outcome:
-            await next(context)
-            if context.result:
-                outcome["output"] = self._shown(context.result.value)
+    def _outcome(self, event: Event) -> Json:
+        output = event.output
+        if event.error:
+            return {"error": explain(event.error)}
+        if isinstance(output, Reply):
+            return {"output": self._shown(_spoken(output.message)), "usage": output.usage}
+        return {
+            "output": self._shown(output.text if isinstance(output, CallResult) else output.value)
+        }
 
     async def _approve(self, call: FunctionCall, context: object) -> Decision:
+        await asyncio.sleep(0)  # so that the call's own event is shown before the question
         id = secrets.token_urlsafe(16)
         self._approvals[id] = asyncio.get_running_loop().create_future()
         try:

@@ -2,40 +2,55 @@
 
 import asyncio
 import contextlib
-import inspect
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
+from msgspec.structs import replace
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from kernlet import (
     ArgumentError,
+    Budget,
     ChatHistory,
-    Decision,
     FunctionCall,
     Kernel,
     ServiceError,
 )
 from kernlet.calling.calls import CallRunner
+from kernlet.calling.requests import ask
+from kernlet.calling.resumption import kernels_within
 from kernlet.calling.text import as_chat
+from kernlet.contents import RequestUsage
 from kernlet.filters import Invocation, ModelCall, ModelRequest
-from kernlet.functions.approval import Paused
-from kernlet.functions.runs import Run
+from kernlet.functions.approval import ask_approver
+from kernlet.functions.invocation import may_pause, run_function
+from kernlet.run.journal import Journal, Paused
+from kernlet.run.records import Approval, Step
+from kernlet.run.run import Run
+from kernlet.run.values import unpack
 from kernlet.runtime.switches import caller_retries
-from kernlet.runtime.threads import in_thread
 from kernlet.services import ChatRequest, ChatService, Service, Toolset
-from kernlet.temporal.errors import Fault, LimitReached
-from kernlet.temporal.payloads import Done, Ended, Outcome, Task, Verdict, dump, load, plain_call
+from kernlet.temporal.errors import LimitReached, error_of, fault_of
+from kernlet.temporal.payloads import (
+    Done,
+    Ended,
+    Grant,
+    Outcome,
+    Reservation,
+    Task,
+    Verdict,
+    dump,
+    load,
+)
 from kernlet.temporal.settings import unpack_settings
-from kernlet.temporal.values import unpack
 
 HEARTBEAT_SECONDS = 1
 _TOO_LARGE = "The function ran, but its result is too large to pass on."
 
-Work = Callable[[Task, Run], Awaitable[Done]]
+Work = Callable[[Task, Run, Step], Awaitable[Done]]
 
 
 class _Outage(ApplicationError):
@@ -44,72 +59,146 @@ class _Outage(ApplicationError):
 
 class Activities:
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+        self._kernel, self._kernels = kernel, dict(kernels_within(kernel))
 
     @activity.defn(name="kernlet.request")
     async def request(self, raw: RawValue) -> RawValue:
-        return await _perform(raw, self._request)
+        return await self._perform(raw, self._request)
 
     @activity.defn(name="kernlet.call")
     async def call(self, raw: RawValue) -> RawValue:
-        return await _perform(raw, self._call)
+        return await self._perform(raw, self._call)
 
     @activity.defn(name="kernlet.invoke")
     async def invoke(self, raw: RawValue) -> RawValue:
-        return await _perform(raw, self._invoke)
+        return await self._perform(raw, self._invoke)
 
     @activity.defn(name="kernlet.approve")
     async def approve(self, raw: RawValue) -> RawValue:
-        return await _perform(raw, self._approve)
+        return await self._perform(raw, self._approve)
 
-    async def _request(self, task: Task, run: Run) -> Done:
-        kernel, settings = self._kernel, unpack_settings(task.settings)
+    async def _request(self, task: Task, run: Run, record: Step) -> Done:
+        kernel, settings = self._kernels[task.kernel], unpack_settings(task.settings)
         service = as_chat(namesakes(kernel, task.service)[task.namesake])
         request = ChatRequest(task.messages or [], settings, Toolset(task.tools), task.tool_choice)
         step = ModelRequest(kernel, service, request, task.round, run.context)
         caller_retries.set(True)  # each activity has a context of its own
         try:
-            return Done(reply=await kernel.effects.request(step, run, None))
+            return Done(reply=await ask(step, run, None))
         except ServiceError as error:
             if not error.retryable:
                 raise
             wait = timedelta(seconds=error.retry_after) if error.retry_after else None
-            details = dump(Done(fault=Fault.of(error)))
+            details = dump(Done(fault=fault_of(error)))
             name = type(error).__name__
             raise _Outage(name, details, type=name, next_retry_delay=wait) from None
 
-    async def _call(self, task: Task, run: Run) -> Done:
+    async def _call(self, task: Task, run: Run, record: Step) -> Done:
         assert task.call is not None
-        kernel = self._kernel
+        kernel = self._kernels[task.kernel]
         functions = {task.function: kernel.plugins.function(task.function)} if task.function else {}
-        pause = task.may_pause or kernel.approver is None
-        runner = CallRunner(functions, unpack(task.arguments), may_pause=pause, key=_key())
+        runner = CallRunner(functions, unpack(task.arguments), _may_pause(task, run))
         history = None if task.messages is None else ChatHistory(messages=task.messages)
         step = ModelCall(kernel, task.call, history, task.round, run.context)
-        result = await kernel.effects.call(
-            step, runner, task.verdict.decision() if task.verdict else None
-        )
+        result = await runner.run(step, record, task.key or _key())
         return Done(ended=Ended.of(result), stop=step.stop)
 
-    async def _invoke(self, task: Task, run: Run) -> Done:
-        function = self._kernel.plugins.function(task.function or "")
-        step = Invocation(
-            self._kernel, function, unpack(task.arguments), unpack_settings(task.settings)
-        )
-        step.key, step.decision = _key(), task.verdict.decision() if task.verdict else None
-        step.may_pause = self._kernel.approver is None
-        result = await function.invoke(step)
+    async def _invoke(self, task: Task, run: Run, record: Step) -> Done:
+        kernel = self._kernels[task.kernel]
+        function = kernel.plugins.function(task.function or "")
+        step = Invocation(kernel, function, unpack(task.arguments), unpack_settings(task.settings))
+        step.key, step.record, step.nested = task.key or _key(), record, True
+        step.may_pause = _may_pause(task, run)
+        result = await run_function(step)
         try:
             return Done(outcome=Outcome.of(result))
         except ArgumentError as error:
             raise ArgumentError(f"{task.function} ran, but its result is lost. {error}") from None
 
-    async def _approve(self, task: Task, run: Run) -> Done:
-        assert task.call is not None and self._kernel.approver is not None
+    async def _approve(self, task: Task, run: Run, record: Step) -> Done:
+        assert task.call is not None and run.approver is not None
         call = FunctionCall(task.call.name, dict(unpack(task.arguments)), task.call.id)
-        answer: Any = await in_thread(self._kernel.approver, call, run.context)
-        decision = Decision.of(await answer if inspect.isawaitable(answer) else answer)
-        return Done(verdict=Verdict.of(decision))
+        return Done(verdict=Verdict.of(await ask_approver(run.approver, call, run.context)))
+
+    async def _perform(self, raw: RawValue, work: Work) -> RawValue:
+        """An error of the work is its result. Only an outage or a lost worker fails an activity."""
+        task = load(raw, Task)
+        record = Step("/step", approvals=list(task.approvals))
+        if task.verdict:
+            record.approvals.append(Approval(FunctionCall(""), decision=task.verdict.decision()))
+        known = len(record.approvals)
+        run = Run(None, task.budget, journal=Journal(), guard_writes=task.guard_writes)
+        run.on_approval = task.on_approval
+        share = _Share(task.share, run)
+        heart = asyncio.create_task(_beat())
+        try:
+            run.context = task.context.read()
+            run.approver = self._approver_for(task.kernel)
+            run.shared_budget = share if task.share else None
+            with run:
+                done = await work(task, run, record)
+        except Paused:
+            done = Done()
+        except _Outage:
+            raise
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if activity.is_cancelled():
+                raise asyncio.CancelledError from None
+            done = Done(fault=fault_of(error))  # Temporal would store the exception's text
+        finally:
+            heart.cancel()
+        done.approvals = record.approvals[known:]
+        done.requests = share.untold_requests()
+        done.rounds, done.calls = run.rounds - share.rounds, run.calls - share.calls
+        return _dumped(done)
+
+    def _approver_for(self, way: tuple[str, ...]) -> Any:
+        """That of the kernel at the end of this way, or of the nearest one before it."""
+        for length in range(len(way), -1, -1):
+            if approver := self._kernels[way[:length]].approver:
+                return approver
+        return None
+
+
+class _Share:
+    """Counts an activity's rounds and calls in the workflow, where the others' are counted too."""
+
+    def __init__(self, number: int, run: Run) -> None:
+        self._number, self._run = number, run
+        self._requests = self.rounds = self.calls = 0
+
+    def untold_requests(self) -> list[RequestUsage]:
+        untold = self._run.requests[self._requests :]
+        self._requests += len(untold)
+        return untold
+
+    async def reserve(self, rounds: int, calls: int, *, default_rounds: bool) -> bool:
+        asked = Reservation(
+            share=self._number,
+            requests=self.untold_requests(),
+            rounds=rounds,
+            calls=calls,
+            default_rounds=default_rounds,
+        )
+        info = activity.info()
+        handle = activity.client().get_workflow_handle(
+            info.workflow_id or "", run_id=info.workflow_run_id
+        )
+        grant = load(
+            await handle.execute_update("reserve", dump(asked), result_type=RawValue), Grant
+        )
+        if grant.fault:
+            raise error_of(grant.fault)
+        if grant.granted:
+            self.rounds, self.calls = self.rounds + rounds, self.calls + calls
+        if grant.left.tokens is not None:
+            tokens = Budget(tokens=self._run.tokens + grant.left.tokens)
+            self._run.budget = (self._run.budget or Budget()).merged(tokens)
+        return grant.granted
+
+
+def _may_pause(task: Task, run: Run) -> bool:
+    return task.may_pause or may_pause(run, None)
 
 
 def namesakes(kernel: Kernel, name: str) -> list[Service]:
@@ -118,38 +207,20 @@ def namesakes(kernel: Kernel, name: str) -> list[Service]:
     return found or [kernel.services.get(ChatService, name)]
 
 
-async def _perform(raw: RawValue, work: Work) -> RawValue:
-    """An error of the work is its result. Only an outage, or a lost worker, fails an activity."""
-    task = load(raw, Task)
-    heart = asyncio.create_task(_beat())
-    run = Run(None, task.budget, guard_writes=task.guard_writes)
-    try:
-        run.context = task.context.read()
-        with run:
-            done = await work(task, run)
-    except Paused as paused:
-        done = Done(waiting=plain_call(paused.call))
-    except _Outage:
-        raise
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if activity.is_cancelled():
-            raise asyncio.CancelledError from None
-        done = Done(fault=Fault.of(error))  # Temporal would store the exception's text
-    finally:
-        heart.cancel()
-    done.usage, done.rounds, done.calls = run.usage, run.rounds, run.calls
+def _dumped(done: Done) -> RawValue:
     if done.ended:
         with contextlib.suppress(LimitReached):
             return dump(done)
         done.ended.value = None  # the model needs only the text
         with contextlib.suppress(LimitReached):
             return dump(done)
-        done.ended.text, done.ended.fault = _TOO_LARGE, Fault.of(LimitReached(_TOO_LARGE))
+        done.ended.media = ()
+        done.ended.text, done.ended.fault = _TOO_LARGE, fault_of(LimitReached(_TOO_LARGE))
     try:
         return dump(done, "A step ran, but its result")
     except (LimitReached, ArgumentError) as error:
-        fault = Fault.of(error)
-        return dump(Done(usage=run.usage, rounds=run.rounds, calls=run.calls, fault=fault))
+        spent = {"requests": done.requests, "rounds": done.rounds, "calls": done.calls}
+        return dump(replace(Done(fault=fault_of(error)), **spent))
 
 
 async def _beat() -> None:
@@ -159,6 +230,6 @@ async def _beat() -> None:
 
 
 def _key() -> str:
-    """The same for each attempt at one step, and for no other step."""
+    """The same for each attempt at one step, and for no other step. Version 1 had no other."""
     info = activity.info()
     return f"{info.workflow_id}/{info.workflow_run_id}/{info.activity_id}"

@@ -36,11 +36,13 @@ from kernlet import (
 )
 from kernlet.experimental import experimental
 from kernlet.planners import HandlebarsPlan
+from kernlet.run.faults import storable
+from kernlet.run.values import Value, class_name, pack
 from kernlet.runtime import telemetry
 from kernlet.schema.coercion import Mismatch
 from kernlet.schema.types import python_type
 from kernlet.settings import SettingsLike
-from kernlet.temporal.errors import LimitReached, RunStuck, storable
+from kernlet.temporal.errors import LimitReached, RunStuck, error_of
 from kernlet.temporal.payloads import (
     FORMAT_VERSION,
     WORKFLOW,
@@ -53,7 +55,6 @@ from kernlet.temporal.payloads import (
     load,
 )
 from kernlet.temporal.settings import names_of, pack_settings
-from kernlet.temporal.values import Value, class_name, pack
 from kernlet.temporal.worker import DEFAULT_QUEUE
 
 Arguments = Mapping[str, Any] | str | None
@@ -228,7 +229,7 @@ class DurableRun:
             outcome = msgspec.convert(failure.cause.details[0], Outcome)
         result = outcome.result()
         if outcome.fault:
-            error = outcome.fault.error()
+            error = error_of(outcome.fault)
             error.history, error.usage = result.history, result.usage
             error.call_results = result.call_results
             raise error
@@ -286,11 +287,15 @@ class DurableRun:
     async def decide(self, call_id: str, decision: Decision | bool) -> None:
         """Settle a pending call. Of two decisions on one call, the second is refused."""
         verdict = Verdict.of(Decision.of(decision), call_id)
-        try:
-            with _explained(self.id):
-                await self.handle.execute_update("decide", dump(verdict, "The decision"))
-        except WorkflowUpdateFailedError as refusal:
-            raise ArgumentError(getattr(refusal.cause, "message", str(refusal))) from None
+        for last_try in (False, False, True):
+            try:
+                with _explained(self.id):
+                    await self.handle.execute_update("decide", dump(verdict, "The decision"))
+                return
+            except WorkflowUpdateFailedError as refusal:
+                # `pending` can see a call a moment before the workflow does, if it is replaying.
+                if last_try or all(call.id != call_id for call in await self.pending()):
+                    raise ArgumentError(getattr(refusal.cause, "message", str(refusal))) from None
 
     async def cancel(self) -> None:
         with _explained(self.id):

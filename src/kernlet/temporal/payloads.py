@@ -18,21 +18,26 @@ from kernlet import (
     Decision,
     FunctionCall,
     FunctionResult,
+    Image,
     KernelFunction,
+    Media,
     Message,
     Usage,
 )
-from kernlet.contents import FinishReason
+from kernlet.contents import DecidedCall, FinishReason, RequestUsage
 from kernlet.contents.values import to_plain
+from kernlet.run.faults import Fault, storable
+from kernlet.run.records import Approval
+from kernlet.run.values import Value, pack, unpack
 from kernlet.schema.structure import Json
 from kernlet.services import Reply, Tool
-from kernlet.temporal.errors import Fault, LimitReached, storable
-from kernlet.temporal.values import Value, pack, unpack
+from kernlet.settings import OnApproval
+from kernlet.temporal.errors import LimitReached, error_of, fault_of
 from kernlet.transport.endpoint import encode
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORKFLOW = "kernlet.run"
 MAX_PAYLOAD_BYTES = 1_900_000  # Temporal refuses 2 MiB
 MAX_SHOWN = 300_000  # characters, each of which JSON writes in 6 bytes at most
@@ -74,14 +79,21 @@ class Verdict(_Data):
     reason: str = ""
     arguments: dict[str, Value] = {}
     id: str = ""
+    by: str | None = None
 
     @classmethod
     def of(cls, decision: Decision, id: str = "") -> "Verdict":
         edits = pack(decision.arguments or {})
-        return cls(approved=decision.approved, reason=decision.reason, arguments=edits, id=id)
+        return cls(
+            approved=decision.approved,
+            reason=decision.reason,
+            arguments=edits,
+            id=id,
+            by=decision.by,
+        )
 
     def decision(self) -> Decision:
-        return Decision(self.approved, self.reason, unpack(self.arguments))
+        return Decision(self.approved, self.reason, unpack(self.arguments) or None, self.by)
 
 
 class Ended(_Data):
@@ -91,6 +103,7 @@ class Ended(_Data):
     text: str
     value: Value | None = None
     fault: Fault | None = None
+    media: tuple[Media | Image, ...] = ()
 
     @classmethod
     def of(cls, result: CallResult) -> "Ended":
@@ -98,19 +111,34 @@ class Ended(_Data):
         if result.value is not None:
             with contextlib.suppress(ArgumentError):
                 value = Value.of(result.value)
-        fault = Fault.of(result.error, log=False) if result.error else None
-        return cls(call=plain_call(result.call), text=result.text, value=value, fault=fault)
+        fault = fault_of(result.error, log=False) if result.error else None
+        return cls(
+            call=plain_call(result.call),
+            text=result.text,
+            value=value,
+            fault=fault,
+            media=result.media,
+        )
 
     def result(self, source: KernelFunction | None = None) -> CallResult:
         value = self.value and self.value.read(source)
-        return CallResult(self.call, self.text, value, self.fault.error() if self.fault else None)
+        error = error_of(self.fault) if self.fault else None
+        return CallResult(self.call, self.text, value, error, self.media)
 
 
 class Task(_Data, kw_only=True):
-    """An activity's input. `budget` is what the run has left."""
+    """An activity's input. `budget` is what the run has left.
+
+    Attributes:
+        share: Names the step to the workflow, which counts what the step's own models do.
+        kernel: The functions that lead to the delegate whose kernel has the service or function.
+        approvals: The questions that were put about the step so far. Version 1 had one `verdict`.
+    """
 
     context: Value
     budget: Budget
+    share: int = 0
+    kernel: tuple[str, ...] = ()
     round: int = 0
     settings: Json = {}
     # A request.
@@ -125,6 +153,9 @@ class Task(_Data, kw_only=True):
     arguments: dict[str, Value] = {}
     may_pause: bool = False
     guard_writes: bool = False
+    on_approval: OnApproval | None = None
+    key: str | None = None
+    approvals: list[Approval] = []
     verdict: Verdict | None = None
 
 
@@ -141,6 +172,8 @@ class Outcome(_Data):
     choices: list[Message] = []
     variables: dict[str, Value] = {}
     metadata: dict[str, Value] = {}
+    requests: list[RequestUsage] = []
+    decisions: tuple[DecidedCall, ...] = ()
 
     @classmethod
     def of(cls, result: FunctionResult[Any]) -> "Outcome":
@@ -154,9 +187,15 @@ class Outcome(_Data):
             choices=list(result.choices),
             variables=pack(result.variables),
             metadata=pack(result.metadata),
+            requests=list(result.requests),
+            decisions=() if result.history is None else result.history.decisions,
         )
 
     def result(self, source: KernelFunction | None = None) -> FunctionResult[Any]:
+        history = None
+        if self.messages is not None:
+            history = ChatHistory(messages=self.messages)
+            history.decisions = self.decisions
         return FunctionResult(
             self.value.read(source),
             self.usage,
@@ -164,15 +203,23 @@ class Outcome(_Data):
             self.calls,
             [ended.result() for ended in self.call_results],
             tuple(self.choices),
-            None if self.messages is None else ChatHistory(messages=self.messages),
+            history,
             unpack(self.variables),
             dict(unpack(self.metadata)),
+            self.requests or (),
         )
 
 
 class Done(_Data):
-    """An activity's result. `waiting` is a call that needs approval."""
+    """An activity's result, with what it spent and has not yet told the workflow.
 
+    Attributes:
+        approvals: The questions that it added to the step. The last may still wait.
+        usage: In version 1, in place of `requests`. So was `waiting`, in place of `approvals`.
+    """
+
+    requests: list[RequestUsage] = []
+    approvals: list[Approval] = []
     usage: Usage = Usage()
     rounds: int = 0
     calls: int = 0
@@ -183,6 +230,22 @@ class Done(_Data):
     outcome: Outcome | None = None
     waiting: FunctionCall | None = None
     verdict: Verdict | None = None
+
+
+class Reservation(_Data, kw_only=True):
+    """An activity asks the workflow whether its model's calls fit the budget that all share."""
+
+    share: int
+    requests: list[RequestUsage]
+    rounds: int
+    calls: int
+    default_rounds: bool
+
+
+class Grant(_Data, kw_only=True):
+    granted: bool
+    left: Budget
+    fault: Fault | None = None
 
 
 class Event(_Data):
@@ -234,9 +297,10 @@ def load(raw: RawValue, kind: type[T]) -> T:
 
 def load_job(raw: RawValue) -> Job:
     """The version is read first, since a job of another may have any shape."""
-    if (version := load(raw, _Versioned).version) != FORMAT_VERSION:
+    version = load(raw, _Versioned).version
+    if not 1 <= version <= FORMAT_VERSION:
         raise ConfigurationError(
-            f"The run has format version {version}, and this worker reads version "
+            f"The run has format version {version}, and this worker reads up to version "
             f"{FORMAT_VERSION}. Upgrade Kernlet on the workers."
         )
     return load(raw, Job)

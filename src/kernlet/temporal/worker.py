@@ -13,6 +13,7 @@ from temporalio.worker import (
 )
 
 from kernlet import Kernel
+from kernlet.calling.resumption import kernels_within
 from kernlet.experimental import experimental
 from kernlet.temporal.activities import HEARTBEAT_SECONDS, Activities
 from kernlet.temporal.workflow import KERNEL, RunWorkflow
@@ -25,8 +26,9 @@ class _Provide(Interceptor):
     def __init__(self, kernel: Kernel) -> None:
         self._kernel: Callable[[], Kernel] = lambda: kernel
         # Temporal allows the workflow two seconds at a time, so slow first uses happen here.
-        for function in kernel.plugins.select():
-            _ = function.metadata
+        for _, each in kernels_within(kernel):
+            for function in each.plugins.select():
+                function.metadata  # noqa: B018
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
         input.unsafe_extern_functions[KERNEL] = self._kernel

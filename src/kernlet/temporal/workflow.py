@@ -1,4 +1,4 @@
-"""The one workflow. It runs the kernel's own loop, on a kernel whose effects are activities."""
+"""The one workflow. It runs the kernel's own loop, with a journal whose steps are activities."""
 
 import contextlib
 from typing import Any
@@ -8,16 +8,31 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from kernlet import ArgumentError, ChatHistory, FunctionResult, Kernel, KernelError
+from kernlet import (
+    ArgumentError,
+    CallResult,
+    ChatHistory,
+    Chunk,
+    FunctionCall,
+    FunctionResult,
+    Kernel,
+    KernelError,
+)
+from kernlet import Event as RunEvent
 from kernlet.calling.loop import Conversation
+from kernlet.calling.resumption import find_function
 from kernlet.filters import Invocation
+from kernlet.functions.approval import check_edits
+from kernlet.functions.invocation import invoke
 from kernlet.planners import HandlebarsPlan
+from kernlet.run.run import Run
+from kernlet.run.values import loaded_class, unpack
 from kernlet.runtime import telemetry
 from kernlet.runtime.switches import randomness
 from kernlet.schema.types import python_type
 from kernlet.schema.validation import SchemaType
-from kernlet.temporal.effects import DurableEffects
-from kernlet.temporal.errors import Fault, LimitReached
+from kernlet.temporal.errors import LimitReached, error_of, fault_of
+from kernlet.temporal.journal import TemporalJournal
 from kernlet.temporal.payloads import (
     MAX_PAYLOAD_BYTES,
     WORKFLOW,
@@ -26,13 +41,13 @@ from kernlet.temporal.payloads import (
     Job,
     Outcome,
     Page,
+    Reservation,
     Verdict,
     dump,
     load,
     load_job,
 )
 from kernlet.temporal.settings import unpack_settings
-from kernlet.temporal.values import loaded_class, unpack
 from kernlet.transport.endpoint import encode
 
 KERNEL = "kernlet.kernel"
@@ -42,10 +57,10 @@ KERNEL = "kernlet.kernel"
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class RunWorkflow:
     def __init__(self) -> None:
-        own: Kernel = workflow.extern_functions()[KERNEL]()
-        self._effects = DurableEffects(own)
-        self._kernel = own.copy()
-        self._kernel.effects, self._kernel.approver = self._effects, self._effects.approve
+        self._kernel: Kernel = workflow.extern_functions()[KERNEL]()
+        self._journal: TemporalJournal | None = None
+        self._events: list[Event] = []
+        self._steps: dict[str, FunctionCall] = {}
         self._ended = False
 
     @workflow.run
@@ -53,28 +68,52 @@ class RunWorkflow:
         telemetry.muted.set(True)  # a replay would record everything again
         randomness.set(workflow.random())
         try:
-            result = await self._work(load_job(raw))
+            job = load_job(raw)
+            self._journal = journal = TemporalJournal(self._kernel, job.version)
+            listener = self._show_step if job.kind in ("run", "plan") else None
+            root = Run(kind="root", journal=journal, replayed=True, listener=listener)
+            root.approver = self._kernel.approver
+            with root:
+                result = await self._work(job)
+            if result.history is not None:
+                result.history.decisions = tuple(journal.decided_calls())
             return _fitted(Outcome.of(result))
         except Exception as error:
             raise _failure(error) from None
         finally:
             self._ended = True
 
+    async def _show(self, chunks: list[Chunk]) -> None:
+        """The run's `emit`, so that a watcher sees no more than the reader of a stream would."""
+        self._events += map(Event.of, chunks)
+
+    def _show_step(self, event: RunEvent) -> None:
+        """A pipeline or a plan has no stream, so a watcher is shown its own steps instead."""
+        if event.path.count("/") != 2:
+            return
+        if event.kind == "step" and event.name not in self._steps:  # or it has been approved
+            self._steps[event.name] = call = FunctionCall(
+                event.name, {}, f"step_{len(self._events)}"
+            )
+            self._events.append(Event.of(Chunk(call=call)))
+        elif event.kind == "end" and event.output is not None:
+            result = CallResult(self._steps.pop(event.name), event.output.text)
+            self._events.append(Event.of(Chunk(result=result)))
+
     async def _work(self, job: Job) -> FunctionResult[Any]:
         kernel, arguments = self._kernel, unpack(job.arguments)
         settings, context = unpack_settings(job.settings), job.context.read()
         options: dict[str, Any] = {"settings": settings, "context": context}
-        shown: dict[str, Any] = options | {"output": _output_type(job), "emit": self._effects.show}
+        shown: dict[str, Any] = options | {"output": _output_type(job), "emit": self._show}
         if job.kind == "chat":
             service, history = (
                 kernel.services.get_model(settings),
                 ChatHistory(messages=job.messages),
             )
-            return await Conversation(kernel, service, history, may_pause=True, **shown).run()
+            return await Conversation(kernel, service, history, outermost=True, **shown).run()
         if job.kind == "invoke":
             function = kernel.plugins.resolve(job.functions[0])
-            return await self._effects.invoke(Invocation(kernel, function, arguments, **shown))
-        self._effects.shows_steps = True
+            return await invoke(Invocation(kernel, function, arguments, **shown))
         if job.kind == "run":
             return await kernel.run(arguments, *job.functions, **options)
         assert job.plan is not None
@@ -90,35 +129,38 @@ class RunWorkflow:
     def events(self, start: int) -> RawValue:
         page: list[Event] = []
         room = MAX_PAYLOAD_BYTES - 100
-        for event in self._effects.events[start:]:
+        for event in self._events[start:]:
             room -= len(encode(event)) + 1
             if room < 0 and page:
                 break
             page.append(event)
-        return dump(
-            Page(events=page, last=self._ended and start + len(page) == len(self._effects.events))
-        )
+        return dump(Page(events=page, last=self._ended and start + len(page) == len(self._events)))
 
     @workflow.query
     def pending(self) -> RawValue:
-        effects = self._effects
-        return dump([call for id, call in effects.waiting.items() if id not in effects.verdicts])
+        return dump(self._journal.waiting_calls() if self._journal else [])
 
     @workflow.update
     def decide(self, raw: RawValue) -> None:
         verdict = load(raw, Verdict)
-        self._effects.verdicts[verdict.id] = verdict
+        assert self._journal is not None
+        if verdict.id in self._journal.waiting:
+            self._journal.decide(verdict.id, verdict.decision())
 
     @decide.validator
     def _check(self, raw: RawValue) -> None:
         """A mistake in a decision is the caller's, so it must not use up the call."""
         verdict = load(raw, Verdict)
-        call, decision = self._effects.waiting.get(verdict.id), verdict.decision()
-        if call is None or verdict.id in self._effects.verdicts:
+        step = self._journal.waiting.get(verdict.id) if self._journal else None
+        if step is None:
             raise ArgumentError(f"No call with the id {verdict.id!r} is waiting for a decision.")
-        if decision.arguments:
-            signature = self._kernel.plugins.function(call.name).signature
-            signature.bind(decision.edit(call.arguments, signature, call.name), call.name)
+        if function := find_function(self._kernel, step.approvals[-1].call.name):
+            check_edits(verdict.decision(), function)
+
+    @workflow.update
+    def reserve(self, raw: RawValue) -> RawValue:
+        assert self._journal is not None
+        return dump(self._journal.workers.reserve(load(raw, Reservation)))
 
 
 def _output_type(job: Job) -> Any:
@@ -132,7 +174,7 @@ def _output_type(job: Job) -> Any:
 
 def _failure(error: Exception) -> ApplicationError:
     """This must not raise: Temporal would try the workflow again for ever."""
-    fault = Fault.of(error)
+    fault = fault_of(error)
     failed = Outcome(fault=fault)
     details = None
     if isinstance(error, KernelError):
@@ -141,7 +183,7 @@ def _failure(error: Exception) -> ApplicationError:
             messages = None if error.history is None else list(error.history)
             results = [Ended.of(done) for done in error.call_results]
             details = _fitted(replace(failed, messages=messages, call_results=results))
-    message, name = str(fault.error())[:2000], fault.kind.partition(":")[2]
+    message, name = str(error_of(fault))[:2000], fault.kind.partition(":")[2]
     return ApplicationError(message, details or dump(failed), type=name, non_retryable=True)
 
 

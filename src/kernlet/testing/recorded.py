@@ -7,8 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from kernlet import ChatService, ConfigurationError, DocumentError, Kernel, RunStopped
+from kernlet import (
+    ChatService,
+    ConfigurationError,
+    DocumentError,
+    FunctionCall,
+    Kernel,
+    Message,
+    RunStopped,
+)
 from kernlet.contents import Emit
 from kernlet.documents import read_text
 from kernlet.services import ChatRequest, Reply
@@ -18,7 +27,14 @@ from kernlet.testing.scripted import stream_words
 FORMAT_VERSION = 2
 _TAIL = b"\n  ]\n}\n"
 # These steer the kernel, and never reach a model.
-_NOT_SENT = ("service_id", "model_id", "function_call_behavior", "budget", "system_prompt")
+_NOT_SENT = (
+    "service_id",
+    "model_id",
+    "function_call_behavior",
+    "budget",
+    "system_prompt",
+    "on_approval",
+)
 
 
 class ReplayMismatch(RunStopped):
@@ -125,12 +141,18 @@ def _plain(request: ChatRequest) -> dict[str, Any]:
             for name, value in settings["extra"].items()
         }
     fields = {
-        "messages": request.messages,
+        "messages": [_without_keys(message) for message in request.messages],
         "settings": {k: v for k, v in settings.items() if v is not None and k not in _NOT_SENT},
         "tools": list(request.tools),
         "tool_choice": request.tool_choice,
     }
     return msgspec.json.decode(msgspec.json.encode(fields), type=dict[str, Any])
+
+
+def _without_keys(message: Message) -> Message:
+    """A call's idempotency key is new in each run, and never reaches a model."""
+    parts = [replace(p, key=None) if isinstance(p, FunctionCall) else p for p in message.parts]
+    return replace(message, parts=tuple(parts))
 
 
 def _readable(value: Any) -> str:

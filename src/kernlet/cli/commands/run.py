@@ -1,6 +1,5 @@
 """`kernlet run`."""
 
-import contextlib
 import sys
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from kernlet.cli.assignments import assignment
 from kernlet.contents import to_text
 from kernlet.contents.arguments import match_name
 from kernlet.errors import suggest
-from kernlet.filters import Invocation, Next
-from kernlet.functions.runs import Run
 
 
 @click.command()
@@ -55,7 +52,6 @@ def run(
     if dry_run and batch:
         raise click.UsageError("--dry-run shows one run, so it cannot go with --batch.")
     function, kernel = KernelFunction.from_path(path), options.kernel_with(plugins, target)
-    kernel.add_filter(_never_pause)
     variables = dict(map(assignment, assignments))
     names = [parameter.name for parameter in function.signature.parameters]
     has_functions = bool(kernel.plugins.functions)  # any of which might read any variable
@@ -86,12 +82,8 @@ def run(
         if kernel.approver in (ask_approval, ask_for_default_model):
             kernel.approver = None
         sys.exit(bool(run_sync(run_batch(kernel, function, variables, batch, concurrency))))
-    result = terminal.show(kernel.invoke_stream(function, variables), answer=not as_json)
+    result = terminal.show(
+        kernel.invoke_stream(function, variables, settings=options.NEVER_PAUSE), answer=not as_json
+    )
     if as_json:
         print(to_text(terminal.as_json(result)))
-
-
-async def _never_pause(context: Invocation, next: Next) -> None:
-    """The command cannot resume a run, so calls that need approval go to the approver."""
-    with contextlib.nullcontext() if context.nested else Run():
-        await next(context)

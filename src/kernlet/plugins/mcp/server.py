@@ -12,6 +12,7 @@ from kernlet import FunctionCall, Kernel, KernelArguments, KernelFunction
 from kernlet.calling.calls import CallRunner
 from kernlet.connectors.names import wire_name
 from kernlet.contents import Media, Message
+from kernlet.contents.binary import Binary
 from kernlet.errors import (
     ApprovalRequired,
     ArgumentError,
@@ -20,7 +21,6 @@ from kernlet.errors import (
     RunStopped,
 )
 from kernlet.filters import ModelCall
-from kernlet.plugins.binary import Binary
 from kernlet.prompts.function import PromptFunction
 
 logger = logging.getLogger("kernlet")
@@ -101,7 +101,7 @@ async def _call(
     step = ModelCall(kernel, FunctionCall(function.qualified_name, arguments))
     runner = CallRunner(kernel.plugins.functions, from_client=client_approves)
     try:
-        result = await kernel.effects.call(step, runner, None)
+        result = await runner.run(step)
     except Exception as error:
         return types.CallToolResult(content=[types.TextContent(text=_told(error))], is_error=True)
     content: types.ContentBlock = types.TextContent(text=result.text)

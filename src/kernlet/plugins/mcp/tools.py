@@ -7,10 +7,10 @@ from typing import Any
 from mcp import types
 
 from kernlet.contents import FunctionResult, to_text
+from kernlet.contents.binary import Binary
 from kernlet.errors import DocumentError, FunctionError
 from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction, Parameter, Signature
-from kernlet.plugins.binary import Binary
 from kernlet.plugins.guards import ERROR_LENGTH, Approval, Secrets, needs_approval
 from kernlet.plugins.mcp.connection import Connection
 from kernlet.plugins.schemas import Schemas, fix

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from kernlet.contents.binary import is_textual
 from kernlet.errors import DocumentError, FunctionError
 from kernlet.functions import Parameter, Signature
-from kernlet.plugins.binary import is_textual
 from kernlet.plugins.openapi.bodies import Uploadable
 from kernlet.plugins.openapi.operations import MULTIPART, Body, Input, Operation
 from kernlet.plugins.schemas import Schemas, fix

@@ -9,11 +9,13 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from kernlet.contents import Chunk, Emit, FunctionResult
+from kernlet.contents import Chunk, Emit, Event, FunctionResult
 from kernlet.errors import KernelError
+from kernlet.run.run import Run
 from kernlet.runtime.threads import run_sync
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Work = Callable[[Emit], Coroutine[Any, Any, FunctionResult[T]]]
 
 # Cancelling from another thread takes a moment, but the reader may go on at once.
@@ -27,7 +29,8 @@ class _Pump(Generic[T]):
     """
 
     def __init__(self, work: Work[T]) -> None:
-        self.chunks: deque[Chunk] = deque()
+        self.chunks: deque[Any] = deque()
+        self.gives_events = False
         self.task: asyncio.Task[FunctionResult[T]] | None = None
         self.abandoned = False
         self._work = work
@@ -37,11 +40,37 @@ class _Pump(Generic[T]):
     async def _emit(self, chunks: list[Chunk]) -> None:
         if self.abandoned:  # something swallowed the cancellation, and nobody will read again
             raise asyncio.CancelledError
-        self.chunks.extend(chunks)
+        if self.gives_events:  # calls and their results have events of their own
+            pieces = [chunk for chunk in chunks if not (chunk.call or chunk.result)]
+            self.chunks.extend(Event("chunk", chunk.path, input=chunk) for chunk in pieces)
+        else:
+            self.chunks.extend(chunks)
         taken = asyncio.get_running_loop().create_future()
         self._writers.append(taken)
         self._wake()
         await taken
+
+    def _tell(self, event: Event) -> None:
+        """The run does not wait for an event to be read."""
+        assert self.task is not None
+        loop = self.task.get_loop()
+        if _running_loop() is not loop:  # a synchronous function is using the kernel
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._tell, event)
+        elif not self.abandoned:
+            self.chunks.append(event)
+            self._wake()
+
+    async def _with_events(self) -> FunctionResult[T]:
+        with Run(kind="root", listener=self._tell) as run:
+            run.tell("run", "")
+            try:
+                result = await self._work(self._emit)
+            except Exception as error:
+                run.tell("end", "", error=error, usage=run.usage)
+                raise
+            run.tell("end", "", output=result, usage=result.usage)
+            return result
 
     def _wake(self, ended: asyncio.Task[Any] | None = None) -> None:
         if ended is not None and not ended.cancelled():
@@ -57,7 +86,8 @@ class _Pump(Generic[T]):
             raise KernelError("A stream can have only one reader at a time.")
         loop = asyncio.get_running_loop()
         if self.task is None:
-            self.task = loop.create_task(self._work(self._emit))
+            work = self._with_events() if self.gives_events else self._work(self._emit)
+            self.task = loop.create_task(work)
             self.task.add_done_callback(self._wake)
         while not self.chunks:
             if self.task.done():
@@ -107,25 +137,34 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-class _Reader(Generic[T]):
+class _Reader(Generic[Item]):
     """Cancels the run when it is dropped. That is how `break` is noticed at once."""
 
-    def __init__(self, pump: _Pump[T], keep: object = None) -> None:
-        self._pump, self._chunks, self._keep = pump, pump.chunks, keep
+    def __init__(self, pump: _Pump[Any], keep: object = None) -> None:
+        self._pump, self._keep = pump, keep
+        self._chunks: deque[Item] = pump.chunks
 
-    def __aiter__(self) -> AsyncIterator[Chunk]:
+    def __aiter__(self) -> AsyncIterator[Item]:
         return self
 
-    async def __anext__(self) -> Chunk:
+    async def __anext__(self) -> Item:
         if self._chunks or await self._pump.fill():
             return self._chunks.popleft()
         raise StopAsyncIteration
+
+    def __iter__(self) -> Iterator[Item]:
+        try:
+            while len(self._chunks) > 0 or run_sync(self._pump.fill()):
+                yield self._chunks.popleft()
+        finally:
+            # The collector may end a generator on any thread, so this one must not wait.
+            self._pump.cancel()
 
     def __del__(self) -> None:
         self._pump.cancel()
 
 
-class Stream(_Reader[T]):
+class Stream(_Reader[Chunk], Generic[T]):
     """A run's chunks, for `async for` or plain `for`. It starts when it is first read.
 
     Leaving the loop or the `with` block, or dropping the stream, cancels the run.
@@ -140,18 +179,22 @@ class Stream(_Reader[T]):
         task = self._pump.task
         if task is None or not task.done() or task.cancelled():
             raise KernelError("A stream has a result only after it has been read to its end.")
-        return task.result()
+        result: FunctionResult[T] = task.result()
+        return result
 
     def __aiter__(self) -> AsyncIterator[Chunk]:
         return _Reader(self._pump, keep=self)
 
-    def __iter__(self) -> Iterator[Chunk]:
-        try:
-            while len(self._chunks) > 0 or run_sync(self._pump.fill()):
-                yield self._chunks.popleft()
-        finally:
-            # The collector may end a generator on any thread, so this one must not wait.
-            self._pump.cancel()
+    def events(self) -> _Reader[Event]:
+        """Read the run as `Event`s instead of chunks: all that happens in it, at any depth.
+
+        async for event in kernel.chat_stream(history).events():
+            print(event.kind, event.path, event.name)
+        """
+        if self._pump.task is not None:
+            raise KernelError("Ask for a stream's events before any of it has been read.")
+        self._pump.gives_events = True
+        return _Reader(self._pump, keep=self)
 
     async def aclose(self) -> None:
         """Cancel the run if it is still going, and wait until it has stopped."""

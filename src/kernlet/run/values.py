@@ -15,20 +15,13 @@ from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import msgspec
 
-from kernlet import (
-    ArgumentError,
-    ChatHistory,
-    FunctionResult,
-    KernelArguments,
-    KernelError,
-    KernelFunction,
-)
+from kernlet.contents import ChatHistory, FunctionResult, KernelArguments
+from kernlet.contents.binary import Binary
 from kernlet.contents.values import to_plain
-from kernlet.plugins.binary import Binary
+from kernlet.errors import ArgumentError, KernelError
 from kernlet.schema.coercion import Mismatch
 from kernlet.schema.types import python_type
 
@@ -51,8 +44,8 @@ class Value(msgspec.Struct, array_like=True, frozen=True):
         except RecursionError:
             raise _refusal(value, "it refers to itself") from None
 
-    def read(self, source: KernelFunction | None = None) -> Any:
-        """An object whose class is not loaded here is plain data, or the type `source` returns."""
+    def read(self, source: object = None) -> Any:
+        """An object whose class is not loaded is plain data, or what `source` says it returns."""
         unknown: list[str] = []
         value = _read(self.data, unknown)
         if unknown and (returns := getattr(source, "returns", None)):
@@ -85,8 +78,8 @@ def loaded_class(name: str) -> Any:
 
 def _write(value: Any) -> Any:
     kind = type(value)
-    if kind is datetime and isinstance(zone := value.tzinfo, ZoneInfo):
-        return {"$": "zoned", "data": [value.isoformat(), zone.key]}  # an offset alone has no rules
+    if kind is datetime and (zone := getattr(value.tzinfo, "key", None)):
+        return {"$": "zoned", "data": [value.isoformat(), zone]}  # an offset alone has no rules
     if value is None or kind in (bool, int, float, str):
         return value if _fits_json(value) else {"$": "json", "data": json.dumps(value)}
     if kind is list:
@@ -162,14 +155,14 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
         return None
     for name, item in fields.items():
         if (name.startswith("_") or name in excluded) and item is not None:
-            raise _refusal(value, f"Temporal would store its private field '{name}'")
+            raise _refusal(value, f"its private field '{name}' would be stored")
     return fields
 
 
 def _refusal(value: Any, reason: str) -> ArgumentError:
     return ArgumentError(
-        f"A value of the type {type(value).__name__} cannot cross to another machine: {reason}. "
-        "Use plain data, a dataclass or a `kernlet.converter`, and keep secrets on the workers."
+        f"A value of the type {type(value).__name__} cannot cross to another process: {reason}. "
+        "Use plain data, a dataclass or a `kernlet.converter`, and keep secrets out of it."
     )
 
 
@@ -191,6 +184,8 @@ def _read(data: Any, unknown: list[str]) -> Any:
         case "binary":
             return Binary(*parts["data"])
         case "zoned":
+            from zoneinfo import ZoneInfo
+
             moment, zone = parts["data"]
             return datetime.fromisoformat(moment).astimezone(ZoneInfo(zone))
         case "history":

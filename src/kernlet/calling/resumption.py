@@ -1,0 +1,109 @@
+"""Lets a paused run go on as the same run: with its decisions, and under its own terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from kernlet.contents import ChatHistory, FunctionCall
+from kernlet.contents.decisions import Decision
+from kernlet.errors import ConfigurationError, HistoryError
+from kernlet.functions import KernelFunction
+from kernlet.functions.approval import check_edits
+from kernlet.functions.collection import Offer
+from kernlet.run.journal import Journal
+from kernlet.run.records import Approval, Step
+from kernlet.run.replay import child_path
+
+if TYPE_CHECKING:
+    from kernlet.kernel import Kernel
+
+
+def call_path(call: FunctionCall) -> str:
+    """Where a call of the run's own conversation stands in the journal."""
+    return child_path("", call.id)
+
+
+def resumed_offer(journal: Journal, kernel: Kernel, given: Offer | None) -> Offer:
+    """What the run was offered, less what is no longer there. `given` can only narrow it."""
+    functions = kernel.plugins.functions if given is None else given.functions
+    names = journal.terms.offer
+    if names is None or (given is not None and names == given.names):
+        return given or Offer()
+    return Offer(functions[name] for name in names if name in functions)
+
+
+def take_decisions(
+    journal: Journal,
+    decisions: Mapping[str, Decision],
+    history: ChatHistory,
+    kernel: Kernel,
+    offer: Offer,
+) -> None:
+    """Record decisions. A mistake in one is the caller's, so then none is recorded.
+
+    A decision on a call that already has one, or has its result, is a retry and changes nothing.
+    """
+    settled = {each.call.id for each in (*history.decisions, *journal.decided_calls())}
+    unanswered = {call.id for call in history.unanswered_calls}
+    for id, decision in decisions.items():
+        if step := journal.waiting.get(id):
+            if decision.approved:
+                _check_approval(step, decision, kernel, offer)
+        elif id not in settled and (id in unanswered or not history.has_call(id)):
+            raise HistoryError(
+                f"No call waits for a decision under the id {id!r}. Take the ids from "
+                "`result.calls`, `history.pending_calls` or `thread.approvals`."
+            )
+    for id, decision in decisions.items():
+        if id in journal.waiting:
+            journal.decide(id, decision)
+
+
+def wait_as_they_are(journal: Journal, calls: list[FunctionCall]) -> None:
+    """Make calls that have no record wait under their own ids, as the model made them.
+
+    These were left to the caller, or come from a history that was saved without its run.
+    """
+    for call in calls:
+        step = journal.step(call_path(call), call.name)
+        step.state, step.key = "waiting", call.key
+        step.approvals = [Approval(call)]
+        journal.waiting[call.id], journal.has_approvals = step, True
+        journal.write(step)
+
+
+def _check_approval(step: Step, decision: Decision, kernel: Kernel, offer: Offer) -> None:
+    question = step.approvals[-1]
+    name = question.call.name
+    if step.path.count("/") > 1 or question.relayed:  # it is nested in the model's call
+        function = find_function(kernel, name)
+    else:
+        function = offer.functions.get(name)
+        if function is None and question.call.offered:
+            raise ConfigurationError(
+                f"{name} is approved, but these settings do not offer it. "
+                "Resume with the settings that the run began with."
+            )
+    if function:
+        check_edits(decision, function)
+
+
+def find_function(kernel: Kernel, name: str) -> KernelFunction | None:
+    """A function of this kernel, or of an assistant that it delegates to."""
+    for _, each in kernels_within(kernel):
+        if function := each.plugins.functions.get(name):
+            return function
+    return None
+
+
+def kernels_within(kernel: Kernel) -> Iterator[tuple[tuple[str, ...], Kernel]]:
+    """A kernel and its delegates' kernels, each with the names of the functions that lead to it."""
+    waiting: list[tuple[tuple[str, ...], Kernel]] = [((), kernel)]
+    seen = {kernel}
+    for way, each in waiting:
+        yield way, each
+        for name, function in each.plugins.functions.items():
+            if function.kernel is not None and function.kernel not in seen:
+                seen.add(function.kernel)
+                waiting.append(((*way, name), function.kernel))

@@ -1,0 +1,147 @@
+"""One round of a model's calls: they run side by side, and each ends, pauses or is closed."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from kernlet.calling.calls import CallRunner, record_result, recorded_result
+from kernlet.calling.ledger import Ledger
+from kernlet.contents import CallResult, Chunk, Emit, FunctionCall
+from kernlet.errors import RunChanged
+from kernlet.filters import ModelCall
+from kernlet.run.journal import Journal, Paused
+from kernlet.run.records import Step
+from kernlet.run.replay import child_path
+from kernlet.run.run import Run
+
+if TYPE_CHECKING:
+    from kernlet.kernel import Kernel
+
+
+@dataclass(slots=True)
+class CallRound:
+    """After `take`, the last three attributes say how the round went.
+
+    Attributes:
+        path: The conversation's own step, or nothing if it owns the journal. Then a result is
+            recorded as a message, and otherwise in the call's step.
+        results: Those of the calls that ended.
+        stopped_at: The result at which a filter ended the loop.
+        waiting: If the run is paused, the calls that need a decision.
+    """
+
+    kernel: Kernel
+    run: Run
+    ledger: Ledger
+    runner: CallRunner
+    path: str
+    number: int
+    emit: Emit | None
+    results: list[CallResult] = field(default_factory=list)
+    stopped_at: CallResult | None = None
+    waiting: list[FunctionCall] | None = None
+
+    @property
+    def _journal(self) -> Journal:
+        assert self.run.journal is not None
+        return self.run.journal
+
+    async def take(self, calls: list[FunctionCall], *, announce: bool, stored: bool) -> None:
+        """Raises `Paused` if a call waits and the conversation is nested.
+
+        Args:
+            announce: The calls are new, so the stream's reader has not seen them.
+            stored: The run outlives an error, so a call that waits goes on waiting after one.
+        """
+        journal, history, context = self._journal, self.ledger.history, self.run.context
+        pairs = [(call, journal.step(child_path(self.path, call.id), call.name)) for call in calls]
+        for call, record in pairs:
+            self.ledger.open(call, begun=record.state in ("begun", "paused"))
+        steps = [ModelCall(self.kernel, call, history, self.number, context) for call in calls]
+        try:
+            await journal.commit()
+            if announce and self.emit:
+                await self.emit([Chunk(call=call, round=self.number) for call in calls])
+            outcomes = await self._call_all(steps, [record for _, record in pairs])
+        except RunChanged:
+            if not self.path:
+                self._keep_open(pairs)
+            raise
+        except BaseException:
+            self._close(pairs, keep_waiting=stored)
+            raise
+        self.results = [outcome for outcome in outcomes if outcome is not None]
+        for step, outcome in zip(steps, outcomes, strict=True):
+            if step.stop and outcome is not None:
+                self._close(pairs, keep_waiting=False)
+                self.stopped_at = outcome
+                return
+        if len(self.results) < len(calls):
+            if self.path:
+                raise Paused
+            self.waiting = self._keep_open(pairs)
+
+    async def _call_all(
+        self, steps: list[ModelCall], records: list[Step]
+    ) -> list[CallResult | None]:
+        if len(steps) == 1:
+            return [await self._call(steps[0], records[0])]
+        # One call's error must not cancel the others, whose outcomes would then be unknown.
+        ended = await asyncio.gather(*map(self._call, steps, records), return_exceptions=True)
+        outcomes = []
+        for outcome in ended:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            outcomes.append(outcome)
+        return outcomes
+
+    async def _call(self, step: ModelCall, record: Step) -> CallResult | None:
+        """`None` if the call waits for approval, or something in it does."""
+        call, run, journal = step.call, self.run, self._journal
+        if record.output is not None:
+            result, step.stop = recorded_result(call, record), record.stop
+            self.ledger.write(call, result.to_message())
+            return result
+        path = child_path(run.path, call.id) if run.listener else ""
+        run.tell("call", path, call.name, input=call)
+        try:
+            result = await self.runner.take(step, run, record, path)
+        except Paused:
+            return None
+        except Exception as error:
+            run.tell("end", path, call.name, error=error)
+            raise
+        message = result.to_message()
+        self.ledger.write(call, message)
+        if not self.path:
+            journal.say(message)
+        elif not journal.workers:
+            record_result(record, result, step.stop)
+        journal.end(record)
+        run.tell("end", path, call.name, output=result, error=result.error)
+        await journal.commit()
+        if self.emit:
+            await self.emit([Chunk(result=result, round=self.number)])
+        return result
+
+    def _close(self, pairs: list[tuple[FunctionCall, Step]], *, keep_waiting: bool) -> None:
+        """Answer the calls that have no result as the ledger has them, so that none runs later."""
+        journal, closed = self._journal, set()
+        for call, record in pairs:
+            if record.state == "done" or (keep_waiting and record.state in ("waiting", "paused")):
+                continue
+            closed.add(record.path)
+            if not self.path:
+                journal.say(self.ledger.result_of(call))
+        journal.withdraw(closed)
+
+    def _keep_open(self, pairs: list[tuple[FunctionCall, Step]]) -> list[FunctionCall]:
+        """Leave the unfinished calls for a later `chat`. Returns those that need a decision."""
+        journal = self._journal
+        unfinished = {record.path: call for call, record in pairs if record.state != "done"}
+        self.ledger.leave(unfinished.values())
+        journal.note_caller(self.kernel.identity_of(self.run.context))
+        self.ledger.history.pause = pause = journal.as_pause(unfinished)
+        return [shown for call in unfinished.values() for shown in pause.waiting.get(call.id, ())]

@@ -1,0 +1,104 @@
+"""A run's state, as plain data. Every keeper stores these, and nothing else."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from kernlet.contents import FunctionCall, FunctionOutput, RequestUsage
+from kernlet.contents.decisions import Decision
+from kernlet.contents.values import to_plain
+from kernlet.errors import ArgumentError, HistoryError
+from kernlet.run.faults import Fault
+from kernlet.run.values import Value
+from kernlet.services import Reply
+from kernlet.settings import Budget
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    pass
+
+
+class Terms(Record):
+    """What a run began under, and so must go on under.
+
+    Attributes:
+        id: Unique across threads and time. The ids of approvals and idempotency keys come from it.
+        callers: Fingerprints of the caller's context, as it was at the start and at each pause.
+            It is empty if there was none, and `None` if that is unknown.
+        offer: The names of the functions that the model was offered, if they are known.
+    """
+
+    id: str
+    callers: list[str] | None = None
+    offer: list[str] | None = None
+    budget: Budget | None = None
+
+
+class Approval(Record):
+    """A question that was put about a step, and its answer once there is one.
+
+    Attributes:
+        call: What was shown, under the id that a decision names.
+        values: The values behind what was shown, as far as they can be stored. It is `None` for a
+            call that was paused with no record of them.
+        asked_inside: The approver gave the decision, inside the filters, so its edits are already
+            in `values`.
+        relayed: The id of the question, in a run of its own, that this one passes on.
+    """
+
+    call: FunctionCall
+    values: dict[str, Value] | None = None
+    decision: Decision | None = None
+    asked_inside: bool = False
+    relayed: str | None = None
+
+
+class Step(Record):
+    """A request to a model, a model's call, or a function that code invoked.
+
+    It is `open` until its function is `begun`, and `done` once it has an outcome. If it needs
+    approval it is first `waiting`, and then `decided`. A step that is made of other steps is
+    `paused` while all of those that have not finished are waiting.
+
+    Attributes:
+        path: Its place in the run, which begins with that of the step that it is nested in.
+        replayed: Its function is made of recorded steps, so it can be run again from its start.
+        key: Its idempotency key, if that does not come from the run's id and the path.
+        seconds: The time that it has taken so far, if its budget limits that.
+        reply: The outcome of a request.
+        final: The request forbade calls, since the rounds were used up.
+        counted: The calls of the reply have been counted toward the budget.
+        output: The outcome of a model's call. With `stop`, a filter ended the loop there.
+        value: What the function returned, unless that cannot be stored.
+    """
+
+    path: str
+    name: str = ""
+    state: Literal["open", "waiting", "decided", "begun", "paused", "done"] = "open"
+    approvals: list[Approval] = []
+    replayed: bool = False
+    key: str | None = None
+    seconds: float = 0
+    reply: Reply | None = None
+    final: bool = False
+    counted: bool = False
+    output: FunctionOutput | None = None
+    stop: bool = False
+    value: Value | None = None
+    fault: Fault | None = None
+
+
+class Charge(Record, gc=False):
+    """Something that counts toward the budget of the step at `path`, and of those around it."""
+
+    path: str
+    request: RequestUsage | None = None
+    rounds: int = 0
+    calls: int = 0
+
+
+def encode(record: Any) -> bytes:
+    try:
+        return msgspec.json.encode(record, enc_hook=to_plain)
+    except (TypeError, UnicodeEncodeError, ArgumentError) as error:
+        raise HistoryError(f"The run's state cannot be written as JSON: {error}") from error

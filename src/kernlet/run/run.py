@@ -1,0 +1,295 @@
+"""A run and all that is nested in it: whom it is for, what it may spend, and what it has."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Iterator
+from contextvars import ContextVar
+from typing import Any, Literal, Protocol, TypeVar
+
+import msgspec
+
+from kernlet.contents import ChatHistory, Event, RequestUsage, Usage
+from kernlet.contents.chunks import Listener
+from kernlet.contents.results import NO_USAGE
+from kernlet.errors import BudgetExceeded, KernelError
+from kernlet.run.journal import Journal, Paused
+from kernlet.run.records import Charge, Step
+from kernlet.settings import Budget, OnApproval
+
+T = TypeVar("T")
+
+DEFAULT_ROUNDS = 32
+MAX_DEPTH = 32
+
+_current: ContextVar[Run | None] = ContextVar("kernlet_run", default=None)
+
+
+class SharedBudget(Protocol):
+    """The budget of a run whose other parts are in other processes."""
+
+    async def reserve(self, rounds: int, calls: int, *, default_rounds: bool) -> bool:
+        """`Run.count`, in the process that holds the budget."""
+
+
+class Run(msgspec.Struct, eq=False):
+    """One part of a run, entered with `with`. It counts toward the part that it begins in.
+
+    What is not given is taken from that parent. A context variable only finds the parent.
+
+    Attributes:
+        context: The caller's context.
+        kind: A `root` does no work of its own. It holds a journal or a listener for what follows.
+        history: What a `conversation` runs on.
+        journal: Where the run's steps and charges are recorded.
+        record: The step of that journal which this part carries out, if it is recorded.
+        replayed: The functions that it invokes are recorded steps too, since it will be run again
+            from its start after a pause or a crash.
+        catches_errors: It is a workflow, whose own code may read the errors of its steps.
+        on_approval: What a call that needs approval does.
+        approver: Who is asked, if the kernel that has the call has nobody.
+        guard_writes: Its steps run on a model's request, under `approval="writes"`.
+        listener: Is told each event. `path` is kept only if there is one.
+        nested: It is part of a function or a conversation, whose caller does not see how it ends.
+    """
+
+    context: Any = None
+    budget: Budget | None = None
+    kind: Literal["root", "conversation", "function"] = "function"
+    history: ChatHistory | None = None
+    journal: Journal | None = None
+    record: Step | None = None
+    replayed: bool = False
+    catches_errors: bool = False
+    on_approval: OnApproval | None = None
+    approver: Any = None
+    guard_writes: bool = False
+    shared_budget: SharedBudget | None = None
+    listener: Listener | None = None
+    path: str = ""
+    parent: Run | None = None
+    nested: bool = False
+    depth: int = 0
+    usage: Usage = NO_USAGE
+    requests: list[RequestUsage] = []
+    rounds: int = 0
+    calls: int = 0
+    _children: int = 0
+    _deadline: float | None = None
+    _broken_off: ChatHistory | None = None
+    _token: Any = None  # set while it is going on
+
+    __repr__ = object.__repr__  # the caller's context may be secret
+
+    def __enter__(self) -> Run:
+        if parent := current_run():
+            self._inherit(parent)
+        if self.kind == "function":
+            self.depth += 1
+            if self.depth > MAX_DEPTH:
+                raise BudgetExceeded(
+                    f"Functions are calling one another more than {MAX_DEPTH} deep."
+                )
+        if self.record is not None and self.journal is not None:
+            for charge in self.journal.spent_under(self.record.path):
+                self._add(charge)
+        self._token = _current.set(self)
+        return self
+
+    def _inherit(self, parent: Run) -> None:
+        self.parent, self.depth = parent, parent.depth
+        self.nested = parent.holds_work
+        if self.context is None:
+            self.context = parent.context
+        if self.journal is None:
+            self.journal = parent.journal
+            if self.journal is not None and self.journal.workers is not None:
+                self.replayed = True  # there, even a filter's calls must be left to the workers
+        self.on_approval = self.on_approval or parent.on_approval
+        self.approver = self.approver or parent.approver
+        self.guard_writes = self.guard_writes or parent.guard_writes
+        self.shared_budget, self._deadline = parent.shared_budget, parent._deadline
+        if parent.listener and self.listener is None:
+            self.listener = parent.listener
+            self.path = self.path or parent.next_path()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: object) -> None:
+        token, self._token = self._token, None
+        if kind is not GeneratorExit:  # the collector closes a coroutine in another context
+            _current.reset(token)
+        if error is None:
+            return
+        if self.parent is not None:
+            self.parent._broken_off = self._conversation()
+        if isinstance(error, KernelError):
+            error.usage = self.usage
+            if self.history is not None:
+                error.history = self.history
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether what begins in it is nested."""
+        return self.nested or self.kind != "root"
+
+    def _lineage(self) -> Iterator[Run]:
+        run: Run | None = self
+        while run is not None:
+            yield run
+            run = run.parent
+
+    # Events.
+
+    def next_path(self) -> str:
+        self._children += 1
+        return f"{self.path}/{self._children}"
+
+    def tell(self, kind: Any, path: str, name: str = "", **details: Any) -> None:
+        if self.listener:
+            self.listener(Event(kind, path, name, **details))
+
+    # Time.
+
+    def in_time(self, work: Awaitable[T]) -> Awaitable[T]:
+        """The work, within what is left of the budget's seconds."""
+        seconds = self.budget.seconds if self.budget else None
+        return work if seconds is None else self._within(seconds, work)
+
+    async def _within(self, seconds: float, work: Awaitable[T]) -> T:
+        loop = asyncio.get_running_loop()
+        used = self.record.seconds if self.record else 0
+        left, started = max(0, seconds - used), loop.time()
+        if self._deadline is None or started + left < self._deadline:
+            self._deadline = started + left
+        try:
+            async with asyncio.timeout(left) as timeout:
+                return await work
+        except Paused:
+            if self.record:
+                self.record.seconds = used + loop.time() - started
+            raise
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            raise self._too_late(seconds) from None
+
+    def check_time(self) -> None:
+        """A timer cannot stop work that never waits, so each step looks at the clock too."""
+        if self._deadline is not None and asyncio.get_running_loop().time() > self._deadline:
+            due = [run for run in self._lineage() if run._deadline == self._deadline][-1]
+            assert due.budget is not None and due.budget.seconds is not None
+            raise due._too_late(due.budget.seconds)
+
+    def _too_late(self, seconds: float) -> BudgetExceeded:
+        late = BudgetExceeded(f"The run took more than its {seconds:g} s.")
+        late.history = self._conversation()
+        return late
+
+    def _conversation(self) -> ChatHistory | None:
+        """Its own history, or that of the conversation which was cancelled inside it."""
+        return self._broken_off if self.history is None else self.history
+
+    # Spending.
+
+    def charge(
+        self, request: RequestUsage | None = None, *, rounds: int = 0, calls: int = 0
+    ) -> None:
+        """Add to what this part and those around it have spent, and to their journals."""
+        charge, noted_in = Charge("", request, rounds, calls), None
+        for run in self._lineage():
+            run._add(charge)
+            if run.record is not None and run.journal is not None and run.journal is not noted_in:
+                noted_in = run.journal
+                noted_in.charges.append(Charge(run.record.path, request, rounds, calls))
+
+    def _add(self, charge: Charge) -> None:
+        self.rounds += charge.rounds
+        self.calls += charge.calls
+        if charge.request:
+            self.usage += charge.request.usage
+            self.requests.append(charge.request)
+
+    def _limits(self, name: str) -> list[tuple[Run, int]]:
+        """Each run that this one counts toward and whose budget limits `name`, with the limit."""
+        limits = [] if self.parent is None else self.parent._limits(name)
+        limit = getattr(self.budget, name, None)
+        return limits if limit is None else [(self, limit), *limits]
+
+    @property
+    def tokens(self) -> int:
+        return self.usage.total_tokens
+
+    def counts_tokens(self) -> bool:
+        return bool(self._limits("tokens"))
+
+    def check_tokens(self) -> None:
+        for run, limit in self._limits("tokens"):
+            if run.tokens >= limit:
+                raise BudgetExceeded(f"The run has used {run.tokens} of its {limit} tokens.")
+
+    def has_rounds_left(self, *, default_rounds: bool = True) -> bool:
+        """Unless a budget says otherwise, the outermost conversation has the default limit."""
+        if limits := self._limits("rounds"):
+            return all(run.rounds < limit for run, limit in limits)
+        rounds = 0
+        for run in self._lineage():
+            if run.kind == "conversation":
+                rounds = run.rounds
+            elif run.kind == "root" and run.record is not None:
+                rounds = max(rounds, run.rounds)  # a stored turn, with its rounds before a pause
+        return rounds < DEFAULT_ROUNDS or not default_rounds
+
+    def check_calls(self, calls: int) -> None:
+        for run, limit in self._limits("calls"):
+            if run.calls + calls > limit:
+                raise BudgetExceeded(f"The run would make more than its {limit} calls.")
+
+    async def count(self, *, rounds: int, calls: int) -> bool:
+        """Count calls that are about to run. With too many, none may, and this raises.
+
+        Returns false, and counts nothing, if there is no round left.
+        """
+        if rounds and not self.has_rounds_left():  # one beside it may have taken the last
+            return False
+        self.check_calls(calls)
+        if shared := self.shared_budget:
+            default = not self._limits("rounds")
+            if not await shared.reserve(rounds, calls, default_rounds=default):
+                return False
+        self.charge(rounds=rounds, calls=calls)
+        return True
+
+    def remaining(self) -> Budget:
+        """The rounds, calls and tokens that are left, for work that goes on in another process."""
+        left = {
+            name: max(0, min(limit - getattr(run, name) for run, limit in limits))
+            for name in ("rounds", "calls", "tokens")
+            if (limits := self._limits(name))
+        }
+        return Budget(**left)
+
+
+def count_call() -> None:
+    """Count a call toward the current run's budget, for code that makes calls as a model would."""
+    if run := current_run():
+        run.check_calls(1)
+        run.charge(calls=1)
+
+
+def usage_so_far() -> Usage:
+    """What the current function has used, with all that is nested in it."""
+    run = current_run()
+    return run.usage if run else NO_USAGE
+
+
+def current_run() -> Run | None:
+    """The innermost run that the calling code is in."""
+    run = _current.get()
+    while run is not None and run._token is None:  # a task has outlived the run that made it
+        run = run.parent
+    return run
+
+
+def is_nested() -> bool:
+    """Whether the calling code is inside a function or a conversation."""
+    run = current_run()
+    return run is not None and run.holds_work

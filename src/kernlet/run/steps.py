@@ -1,0 +1,132 @@
+"""Takes one step of a recorded run from the state that it is in to its outcome."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from kernlet.errors import OutcomeUnknown, RunChanged
+from kernlet.run.faults import Fault
+from kernlet.run.fingerprints import fingerprint
+from kernlet.run.journal import Journal, Paused
+from kernlet.run.records import Step
+from kernlet.run.run import Run, current_run
+
+T = TypeVar("T")
+
+
+async def advance(
+    journal: Journal, step: Step, work: Callable[[], Awaitable[T]], *, idempotent: bool
+) -> T:
+    """Do a step's work, if its record allows that, and again after each decision that it needs.
+
+    Raises:
+        Paused: It waits, or something in it does, and this keeper cannot wait in place.
+        OutcomeUnknown: Its function had begun before a crash, and must not run twice.
+    """
+    while True:
+        if step.state in ("waiting", "paused"):
+            await journal.wait(step)
+        if step.state == "begun" and not (idempotent or step.replayed):
+            raise OutcomeUnknown(f"The run stopped after {step.name} began; outcome unknown.")
+        journal.check_going()
+        try:
+            return await work()
+        except Paused:
+            if step.state == "begun":  # the step that waits is one inside it
+                step.state = "paused"
+                journal.write(step)
+            await journal.commit()
+        finally:
+            journal.release(step)
+
+
+async def take(
+    run: Run,
+    name: str,
+    arguments: str,
+    work: Callable[[Step], Awaitable[T]],
+    *,
+    idempotent: bool = False,
+    counted: bool = False,
+) -> T:
+    """A step that the code of a replayed function takes. If it failed, it fails again.
+
+    Args:
+        arguments: Their fingerprint, by which the step is known in a replay.
+        work: Is given the step's record, which may already hold its result.
+        counted: It counts as a call toward the budget.
+    """
+    journal = run.journal
+    assert journal is not None
+    siblings = journal.siblings(_recorded_path(run))
+    step, is_new = await siblings.claim(name, arguments)
+    if step.fault and step.output is None:  # a model's call has its failure as its result
+        raise step.fault.error()
+    if is_new and siblings.paused:
+        raise Paused
+    journal.write(step)
+    try:
+        with siblings.working():
+            try:
+                if counted and not step.counted:
+                    step.counted = await run.count(rounds=0, calls=1)
+                return await advance(journal, step, lambda: work(step), idempotent=idempotent)
+            except RunChanged:
+                raise
+            except Exception as error:
+                # The function may catch it and go on, so a replay must meet it again.
+                step.fault = Fault.of(error, with_text=run.catches_errors)
+                journal.end(step)
+                await journal.commit()
+                raise
+    except Paused:
+        await siblings.pause()
+        raise
+
+
+async def as_part(run: Run, name: str, arguments: object, work: Callable[[], Awaitable[T]]) -> T:
+    """Do work that is made of steps, such as a pipeline, in a `run` that has not been entered."""
+
+    async def entered(record: Step | None) -> T:
+        run.record = record
+        with run:
+            if record is None:
+                return await run.in_time(work())
+            record.state, record.replayed = "begun", True
+            return await run.in_time(replayed(run, work()))
+
+    parent = current_run()
+    if parent is None or not parent.replayed:
+        return await entered(None)
+    return await take(parent, name, fingerprint(arguments), entered)
+
+
+async def replayed(run: Run, work: Awaitable[T]) -> T:
+    """The body of a function that is made of steps. If one of them paused, so does the function.
+
+    That holds even if it swallowed the pause, as `gather(return_exceptions=True)` does.
+    """
+    journal = run.journal
+    assert journal is not None
+    siblings = journal.siblings(_recorded_path(run))
+    run.replayed = True
+    try:
+        result = await work
+    except (Exception, BaseExceptionGroup) as error:
+        # `gather` raises one branch's error while the others go on. They are recorded too.
+        await siblings.finish()
+        if siblings.paused and not isinstance(error, RunChanged):
+            raise Paused from None
+        raise
+    else:
+        await siblings.finish()
+        if siblings.paused:
+            raise Paused
+        return result
+    finally:
+        run.replayed = journal.workers is not None
+
+
+def _recorded_path(run: Run) -> str:
+    while run.record is None and run.parent is not None:
+        run = run.parent
+    return run.record.path if run.record else ""

@@ -1,0 +1,320 @@
+"""The keeper that leaves a run to Temporal.
+
+Requests and functions are activities. A prompt, a plan or a workflow is made of those, so it runs
+here in the workflow, as the loop does. Temporal replays it, so a call waits in its place for a
+decision, and no result has to be recorded twice.
+"""
+
+import asyncio
+import itertools
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
+
+from kernlet import (
+    Budget,
+    BudgetExceeded,
+    CallResult,
+    Chunk,
+    ConfigurationError,
+    Decision,
+    FunctionCall,
+    FunctionResult,
+    Kernel,
+    KernelFunction,
+    OutcomeUnknown,
+    UnavailableError,
+)
+from kernlet.calling.calls import CallRunner
+from kernlet.calling.resumption import kernels_within
+from kernlet.calling.text import original_of
+from kernlet.contents import Emit, RequestUsage
+from kernlet.filters import Invocation, ModelCall, ModelRequest
+from kernlet.functions.approval import refusal_of
+from kernlet.functions.invocation import run_function
+from kernlet.run.journal import Journal, Paused
+from kernlet.run.records import Approval, Step, Terms
+from kernlet.run.run import Run, current_run
+from kernlet.run.values import Value, pack
+from kernlet.services import Reply
+from kernlet.temporal.activities import namesakes
+from kernlet.temporal.errors import LimitReached, error_of, fault_of
+from kernlet.temporal.payloads import Done, Grant, Reservation, Task, dump, load
+from kernlet.temporal.settings import pack_settings
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=6)
+MAX_STEP_TIME = timedelta(days=1)
+MAX_ATTEMPTS = 6
+# Temporal ends a workflow at 50 MiB or 51,200 events, and takes 4 MiB of commands at a time.
+MAX_HISTORY_BYTES, MAX_HISTORY_EVENTS = 40_000_000, 45_000
+_MAX_BYTES_AT_ONCE, _MAX_STEPS_AT_ONCE = 3_500_000, 200
+# It gives the workflow two seconds at a time, in which all of a round's calls must be begun.
+MAX_CALLS_IN_A_ROUND = 1000
+
+_RETRIED, _ONCE = RetryPolicy(maximum_attempts=MAX_ATTEMPTS), RetryPolicy(maximum_attempts=1)
+
+
+class TemporalJournal(Journal):
+    """The journal of a single run. `version` is that of its job, whose history it must match."""
+
+    def __init__(self, kernel: Kernel, version: int) -> None:
+        super().__init__(Terms(workflow.info().first_execution_run_id))
+        self.workers = Workers(kernel, self, version)
+        self._version = version
+        self._numbers = itertools.count(1)
+
+    async def wait(self, step: Step) -> None:
+        id = step.approvals[-1].call.id
+        try:
+            await workflow.wait_condition(lambda: id not in self.waiting)
+        finally:
+            self.waiting.pop(id, None)
+
+    def approval_id(self, step: Step, approval: Approval) -> str:
+        # Version 1 numbered the questions that were put to a client.
+        if self._version == 1 and approval.decision is None:
+            return f"approval_{next(self._numbers)}"
+        return super().approval_id(step, approval)
+
+    def now(self) -> datetime:
+        return workflow.now()
+
+
+class Workers:
+    """Sends a run's requests and functions to the workers, and counts what they spend."""
+
+    def __init__(self, kernel: Kernel, journal: Journal, version: int) -> None:
+        self._journal, self._version = journal, version
+        self._kernels = dict(kernels_within(kernel))
+        self._ways = {each: way for way, each in self._kernels.items()}
+        self._shares: dict[int, Run] = {}
+        self._numbers = itertools.count(1)
+        self._sending: list[int] = []
+
+    def runs_here(self, function: KernelFunction) -> bool:
+        """Whether a function runs in the workflow. In version 1 only prompts and plans did."""
+        if self._version == 1 and (function.kernel or function.workflow):
+            return False
+        return function.composite
+
+    async def request(self, step: ModelRequest, run: Run, emit: Emit | None) -> Reply:
+        run.check_tokens()
+        request, own = step.request, original_of(step.service)
+        kernel = self._kernels[self._way_to(step.kernel)]
+        service = kernel.services.names_of(own)[0]
+        done = await self._perform(
+            "request",
+            service,
+            step.kernel,
+            retried=True,
+            round=step.round,
+            service=service,
+            namesake=[each is own for each in namesakes(kernel, service)].index(True),
+            messages=list(request.messages),
+            settings=pack_settings(replace(request.settings, function_call_behavior=None)),
+            tools=list(request.tools),
+            tool_choice=request.tool_choice,
+        )
+        assert done.reply is not None
+        count = len(done.reply.message.calls)
+        if count > MAX_CALLS_IN_A_ROUND and self._version > 1:
+            raise LimitReached(
+                f"The model made {count:,} calls at once, and on Temporal a round may have "
+                f"{MAX_CALLS_IN_A_ROUND:,}."
+            )
+        if emit and (text := done.reply.message.text):
+            await emit([Chunk(text, round=step.round)])
+        return done.reply
+
+    async def call(self, step: ModelCall, runner: CallRunner, record: Step) -> CallResult:
+        """Only a worker knows whether the function began.
+
+        So the runner is told afterwards, however an attempt ended, unless the call waits.
+        """
+        call, function = step.call, runner.functions.get(step.call.name)
+        sees_all = function is not None and function.signature.sees_all
+        watched = step.kernel.filters.has(ModelCall)
+        try:
+            done = await self._run_function(
+                "call",
+                step.kernel,
+                function,
+                record,
+                call=call,
+                may_pause=runner.may_pause,
+                round=step.round,
+                arguments=pack(runner.variables or {}) if sees_all else {},
+                messages=list(step.history or ()) if watched else None,
+            )
+        finally:
+            if runner.on_begin and record.state != "waiting":
+                runner.on_begin(call)
+        assert done.ended is not None
+        step.stop = done.stop
+        return done.ended.result(function)
+
+    async def invoke(self, step: Invocation) -> FunctionResult[Any]:
+        function, record = step.function, step.record
+        assert record is not None
+        if self.runs_here(function):
+            return await run_function(step)
+        if refusal := refusal_of(record):
+            raise refusal.refusal(function.qualified_name)
+        name = function.qualified_name
+        with Run(step.context, step.settings.budget, on_approval=step.settings.on_approval) as run:
+            settings = pack_settings(replace(step.settings, budget=None))
+            run.tell("step", run.path, name)
+            work = self._run_function(
+                "invoke",
+                step.kernel,
+                function,
+                record,
+                arguments=pack(step.arguments),
+                settings=settings,
+            )
+            done = await run.in_time(work)
+            assert done.outcome is not None
+            result = replace(done.outcome.result(function), usage=run.usage, requests=run.requests)
+            run.tell("end", run.path, name, output=result, usage=run.usage)
+        if step.emit:
+            await step.emit([Chunk(result.text)])
+        return result
+
+    async def approve(self, step: Invocation, call: FunctionCall) -> Decision:
+        """Ask the kernel's approver about a function that runs in the workflow."""
+        named, arguments = replace(call, arguments={}), pack(call.arguments)
+        done = await self._perform(
+            "approve", call.name, step.kernel, retried=True, call=named, arguments=arguments
+        )
+        assert done.verdict is not None
+        return done.verdict.decision()
+
+    def reserve(self, asked: Reservation) -> Grant:
+        """`Run.count`, for a model that a function on a worker is asking."""
+        run = self._shares.get(asked.share)
+        if run is None:
+            ended = BudgetExceeded("The step that this call is part of has ended.")
+            return Grant(granted=False, left=Budget(), fault=fault_of(ended))
+        for request in asked.requests:
+            run.charge(request)
+        try:
+            granted = not asked.rounds or run.has_rounds_left(default_rounds=asked.default_rounds)
+            if granted:
+                run.check_calls(asked.calls)
+                run.charge(rounds=asked.rounds, calls=asked.calls)
+        except BudgetExceeded as error:
+            return Grant(granted=False, left=Budget(), fault=fault_of(error))
+        return Grant(granted=granted, left=run.remaining())
+
+    def _way_to(self, kernel: Kernel) -> tuple[str, ...]:
+        """A copy of a kernel, as a planner makes, stands for the worker's own."""
+        return self._ways.get(kernel, ())
+
+    async def _run_function(
+        self,
+        kind: str,
+        kernel: Kernel,
+        function: KernelFunction | None,
+        record: Step,
+        **fields: Any,
+    ) -> Done:
+        """Raises `Paused` if the worker says that it needs a decision."""
+        name = function.qualified_name if function else None
+        registered = self._kernels[self._way_to(kernel)].plugins.functions
+        if name and registered.get(name) is not function:
+            raise ConfigurationError(
+                f"A worker can run {name} only if it is in one of the kernel's plugins."
+            )
+        if self._version > 1:
+            fields["key"] = self._journal.key_of(record)
+        retried = function is None or function.idempotent
+        return await self._perform(
+            kind, name or "", kernel, retried=retried, record=record, function=name, **fields
+        )
+
+    async def _perform(
+        self,
+        kind: str,
+        name: str,
+        kernel: Kernel,
+        *,
+        retried: bool,
+        record: Step | None = None,
+        **fields: Any,
+    ) -> Done:
+        run, share = current_run(), next(self._numbers)
+        assert run is not None
+        task = Task(
+            context=Value.of(run.context),
+            budget=run.remaining(),
+            share=share if self._version > 1 else 0,
+            kernel=self._way_to(kernel),
+            guard_writes=run.guard_writes,
+            on_approval=run.on_approval,
+            approvals=record.approvals if record else [],
+            **fields,
+        )
+        raw = dump(task, "The conversation" if task.messages else f"The input of {name}")
+        self._shares[share] = run
+        try:
+            done = load(await self._send(kind, name, raw, retried), Done)
+        finally:
+            del self._shares[share]
+        if done.usage.total_tokens:
+            done.requests.append(RequestUsage(name, done.usage))
+        for request in done.requests:
+            run.charge(request)
+        run.charge(rounds=done.rounds, calls=done.calls)
+        if record:
+            for approval in [Approval(done.waiting)] if done.waiting else done.approvals:
+                self._journal.ask(record, approval)
+            if record.state == "waiting":
+                raise Paused
+        if done.fault:
+            raise error_of(done.fault)
+        return done
+
+    async def _send(self, kind: str, name: str, raw: RawValue, retried: bool) -> RawValue:
+        size, sending = len(raw.payload.data), self._sending
+
+        def has_room() -> bool:
+            return sum(sending) + size <= _MAX_BYTES_AT_ONCE and len(sending) < _MAX_STEPS_AT_ONCE
+
+        while not has_room():  # all that wait are woken together, and the first may take the room
+            await workflow.wait_condition(has_room)
+        _check_history()
+        sending.append(size)
+        try:
+            answer: RawValue = await workflow.execute_activity(
+                f"kernlet.{kind}",
+                raw,
+                result_type=RawValue,
+                summary=name,
+                start_to_close_timeout=MAX_STEP_TIME,
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                retry_policy=_RETRIED if retried else _ONCE,
+            )
+        except ActivityError as error:
+            if is_cancelled_exception(error):
+                raise asyncio.CancelledError from None
+            if not (isinstance(error.cause, ApplicationError) and error.cause.details):
+                lost = UnavailableError if kind == "request" else OutcomeUnknown
+                raise lost(f"The worker that had {name} was lost; outcome unknown.") from None
+            answer = dump(error.cause.details[0])
+        finally:
+            sending.remove(size)
+        return answer
+
+
+def _check_history() -> None:
+    info = workflow.info()
+    size, events = info.get_current_history_size(), info.get_current_history_length()
+    if size > MAX_HISTORY_BYTES or events > MAX_HISTORY_EVENTS:
+        raise LimitReached(
+            f"The run's record in Temporal has {size:,} bytes in {events:,} events, which is near "
+            "its limit. Go on in a new run, from the error's history."
+        )
