@@ -55,7 +55,7 @@ from kernlet.prompts.config import InputVariable, PromptTemplateConfig
 from kernlet.run.streams import Stream
 from kernlet.runtime.threads import run_sync
 from kernlet.services import ChatService, EmbeddingService, ImageService, TextService
-from kernlet.settings import Budget, FunctionCallBehavior, PromptExecutionSettings
+from kernlet.settings import Budget, FunctionCallBehavior, PromptExecutionSettings, SettingsDict
 from kernlet.templates import PromptTemplate
 
 __all__ = [
@@ -109,6 +109,7 @@ __all__ = [
     "RunChanged",
     "RunStopped",
     "ServiceError",
+    "SettingsDict",
     "Stream",
     "TemplateError",
     "TextService",

@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from kernlet.calling.calls import CallRunner
 from kernlet.calling.loop import BeforeRound, Conversation
@@ -23,7 +31,7 @@ from kernlet.contents.decisions import Decisions
 from kernlet.errors import ArgumentError, ConfigurationError, HistoryError
 from kernlet.filters import Invocation, ModelCall, Rendering
 from kernlet.filters.chain import FilterChain
-from kernlet.filters.contexts import Filter
+from kernlet.filters.contexts import ContextT, Filter
 from kernlet.functions import Approver, KernelFunction, KernelPlugin, KernelPluginCollection
 from kernlet.functions.invocation import invoke
 from kernlet.functions.plugins import is_function
@@ -52,8 +60,10 @@ Arguments = Mapping[str, Any] | str | None
 Prompt = str | PromptTemplate
 
 
-class Kernel:
+class Kernel(Generic[ContextT]):
     """One kernel serves any number of runs at once, on any number of event loops.
+
+    `Kernel[User]` tells a type checker what `context` must be.
 
     Args:
         services: A service or a model string such as `"openai:gpt-5.6-sol"`, a list of them, or a
@@ -75,7 +85,7 @@ class Kernel:
         filters: Iterable[Filter] = (),
         approval: Literal["writes"] | None = None,
         approver: Approver | None = None,
-        identify: Callable[[Any], object] | None = None,
+        identify: Callable[[ContextT], object] | None = None,
         token_estimator: TokenEstimator = estimate_tokens,
     ) -> None:
         if approval not in (None, "writes"):
@@ -157,6 +167,7 @@ class Kernel:
         service: S = self.services.get(kind, id)
         return service
 
+    @overload
     async def invoke(
         self,
         function: FunctionLike,
@@ -164,10 +175,65 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        output: TypeForm[T],
+        context: ContextT | None = None,
         **variables: Any,
-    ) -> FunctionResult[T]:
+    ) -> FunctionResult[T]: ...
+    @overload
+    async def invoke(
+        self,
+        function: Callable[..., Awaitable[FunctionResult[T]]],
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> FunctionResult[T]: ...
+    @overload
+    async def invoke(
+        self,
+        function: Callable[..., Awaitable[T] | FunctionResult[T]],
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> FunctionResult[T]: ...
+    @overload
+    async def invoke(
+        self,
+        function: Callable[..., AsyncIterator[T] | Iterator[T]],
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> FunctionResult[list[T]]: ...
+    @overload
+    async def invoke(
+        self,
+        function: Callable[..., T] | KernelFunction | str,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> FunctionResult[T]: ...
+    async def invoke(
+        self,
+        function: FunctionLike,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        output: Any = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> FunctionResult[Any]:
         """Run a function, given as an object or as `"Plugin.name"`.
 
         `arguments` may hold variables that the function does not take, but keywords may not.
@@ -176,6 +242,7 @@ class Kernel:
         step = self._step(function, arguments, variables, settings, output, context)
         return await invoke(step)
 
+    @overload
     def invoke_stream(
         self,
         function: FunctionLike,
@@ -183,10 +250,65 @@ class Kernel:
         /,
         *,
         settings: SettingsLike = None,
-        output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        output: TypeForm[T],
+        context: ContextT | None = None,
         **variables: Any,
-    ) -> Stream[T]:
+    ) -> Stream[T]: ...
+    @overload
+    def invoke_stream(
+        self,
+        function: Callable[..., Awaitable[FunctionResult[T]]],
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> Stream[T]: ...
+    @overload
+    def invoke_stream(
+        self,
+        function: Callable[..., Awaitable[T] | FunctionResult[T]],
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> Stream[T]: ...
+    @overload
+    def invoke_stream(
+        self,
+        function: Callable[..., AsyncIterator[T] | Iterator[T]],
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> Stream[list[T]]: ...
+    @overload
+    def invoke_stream(
+        self,
+        function: Callable[..., T] | KernelFunction | str,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> Stream[T]: ...
+    def invoke_stream(
+        self,
+        function: FunctionLike,
+        arguments: Arguments = None,
+        /,
+        *,
+        settings: SettingsLike = None,
+        output: Any = None,
+        context: ContextT | None = None,
+        **variables: Any,
+    ) -> Stream[Any]:
         """`invoke`, as a stream."""
         return _streamed(self._step(function, arguments, variables, settings, output, context))
 
@@ -198,7 +320,7 @@ class Kernel:
         *,
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
         **variables: Any,
     ) -> FunctionResult[T]:
         """Render a template and ask a model. Users' text belongs in the variables."""
@@ -214,7 +336,7 @@ class Kernel:
         *,
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
         **variables: Any,
     ) -> Stream[T]:
         """`invoke_prompt`, as a stream."""
@@ -226,7 +348,7 @@ class Kernel:
         arguments: Any,
         *functions: FunctionLike,
         settings: SettingsLike = None,
-        context: Any = None,
+        context: ContextT | None = None,
     ) -> FunctionResult[Any]:
         """Run a pipeline. Each result is the next `input`, and `KernelArguments` set variables."""
         steps = [self.plugins.resolve(function) for function in functions]
@@ -241,7 +363,7 @@ class Kernel:
         settings: SettingsLike = None,
         *,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
         decisions: Decisions | None = None,
         before_round: BeforeRound | None = None,
     ) -> FunctionResult[T]:
@@ -259,7 +381,7 @@ class Kernel:
         settings: SettingsLike = None,
         *,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
         decisions: Decisions | None = None,
         before_round: BeforeRound | None = None,
     ) -> Stream[T]:
@@ -273,7 +395,9 @@ class Kernel:
 
         return Stream(converse)
 
-    async def invoke_call(self, call: FunctionCall, *, context: Any = None) -> CallResult:
+    async def invoke_call(
+        self, call: FunctionCall, *, context: ContextT | None = None
+    ) -> CallResult:
         """What `call.invoke(kernel)` does."""
         runner = CallRunner.for_call(call, self.plugins.functions)
         return await runner.invoke(ModelCall(self, call, context=context))

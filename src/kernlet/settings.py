@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 import msgspec
 from msgspec.structs import asdict, force_setattr, replace
@@ -151,7 +151,7 @@ class PromptExecutionSettings(
             force_setattr(self, "budget", _convert("budget", self.budget, Budget))
 
     @classmethod
-    def of(cls, settings: SettingsLike) -> PromptExecutionSettings:
+    def of(cls, settings: SettingsLike | Mapping[str, Any]) -> PromptExecutionSettings:
         """Settings from a plain dict, with its keys and values checked."""
         if settings is None:
             return DEFAULT_SETTINGS
@@ -159,7 +159,7 @@ class PromptExecutionSettings(
             return settings
         if not isinstance(settings, Mapping):
             raise ConfigurationError(f"Settings cannot be a {type(settings).__name__}.")
-        values = dict(settings)
+        values: dict[str, Any] = dict(settings)
         for key, value in values.items():
             if key not in _TYPES:
                 raise ConfigurationError(
@@ -180,6 +180,44 @@ class PromptExecutionSettings(
         if self.budget and other.budget:
             merged = replace(merged, budget=self.budget.merged(other.budget))
         return merged
+
+
+class BudgetDict(TypedDict, total=False):
+    """A `Budget` as a plain dict."""
+
+    rounds: int | None
+    calls: int | None
+    tokens: int | None
+    seconds: float | None
+
+
+class SettingsDict(TypedDict, total=False):
+    """`PromptExecutionSettings` as a plain dict, whose keys and values a type checker knows."""
+
+    service_id: str | None
+    model_id: str | None
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    stop: Sequence[str] | None
+    seed: int | None
+    choices: int | None
+    logit_bias: Mapping[int, float] | None
+    user: str | None
+    system_prompt: str | None
+    response_format: str | dict[str, Any] | None
+    reasoning_effort: Effort | None
+    parallel_calls: bool | None
+    cache: Literal["short", "long"] | None
+    function_call_behavior: (
+        FunctionCallBehavior | Literal["auto", "manual", "required", "none"] | None
+    )
+    budget: Budget | BudgetDict | None
+    on_approval: OnApproval | None
+    extra: dict[str, Any] | None
 
 
 def is_settings(value: Any) -> bool:
@@ -225,6 +263,6 @@ def _response_format(value: Any) -> str | dict[str, Any]:
     return value
 
 
-SettingsLike = PromptExecutionSettings | Mapping[str, Any] | None
+SettingsLike = PromptExecutionSettings | SettingsDict | None
 DEFAULT_SETTINGS = PromptExecutionSettings()
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(PromptExecutionSettings)}

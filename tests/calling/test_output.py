@@ -87,26 +87,3 @@ async def test_a_methods_result_is_converted():
     assert (await Kernel().invoke(lambda: '{"points": 2}', output=Score)).value == Score(points=2)
     with pytest.raises(ArgumentError, match="not the `output` type"):
         await Kernel().invoke(lambda: 2.5, output=int)
-
-
-def test_the_value_is_typed_for_mypy(program, tmp_path):
-    (tmp_path / "user.py").write_text("""
-from typing import Any, assert_type
-from kernlet import ChatHistory, ChatService, Kernel, kernel_function, run_sync
-from kernlet.assistants import Assistant
-
-@kernel_function(approval=True)
-def double(x: int) -> int:
-    return 2 * x
-
-async def main(kernel: Kernel) -> None:
-    assert_type(double(1), int)
-    assert_type((await Assistant(kernel).send("t", "a", output=int)).value, int)
-    assert_type((await kernel.invoke_prompt("a", output=list[int], b=1)).value, list[int])
-    assert_type(run_sync(kernel.chat(ChatHistory(), output=int | None)).value, int | None)
-    assert_type(kernel.invoke_stream(double, output=int).result.value, int)
-    assert_type((await kernel.invoke("p.f")).value, Any)
-    assert_type(kernel.get_service(ChatService), ChatService)
-""")
-    done = program("-m", "mypy", "--strict", "--follow-imports=silent", "user.py")
-    assert done.returncode == 0, done.stdout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 from msgspec.structs import replace
 
@@ -31,6 +31,7 @@ from kernlet.assistants.turns import TurnRunner
 from kernlet.calling.loop import Conversation
 from kernlet.contents.decisions import Decisions, checked_decisions
 from kernlet.filters import Invocation
+from kernlet.filters.contexts import ContextT
 from kernlet.functions import FunctionOptions
 from kernlet.functions.approval import relay
 from kernlet.functions.plugins import is_function
@@ -54,8 +55,10 @@ DEFAULT_GRACE = 30.0
 _DEFAULT_REDUCER = TokenReducer(DEFAULT_TOKENS)
 
 
-class Assistant:
+class Assistant(Generic[ContextT]):
     """One assistant serves any number of threads at once, and has nothing to close.
+
+    `Assistant[User]` tells a type checker what `context` must be.
 
     Args:
         kernel: A kernel, which is copied, or a chat service or its model string.
@@ -73,7 +76,7 @@ class Assistant:
 
     def __init__(
         self,
-        kernel: Kernel | ServiceLike,
+        kernel: Kernel[ContextT] | ServiceLike,
         instructions: str | PromptTemplate | PromptTemplateConfig = "",
         *,
         name: str | None = None,
@@ -112,12 +115,12 @@ class Assistant:
     def from_path(
         cls,
         path: Location,
-        kernel: Kernel | ServiceLike | None = None,
+        kernel: Kernel[ContextT] | ServiceLike | None = None,
         *,
         python: bool = False,
         plugins: Iterable[Any] = (),
         **options: Any,
-    ) -> Assistant:
+    ) -> Assistant[ContextT]:
         """An assistant from a YAML file. The other options are the constructor's.
 
         The file's `model` is used unless `kernel` has one. Its Python plugins are run only if
@@ -140,7 +143,7 @@ class Assistant:
         *,
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
         message_id: str | None = None,
         **variables: Any,
     ) -> FunctionResult[T]:
@@ -161,7 +164,7 @@ class Assistant:
         *,
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
         message_id: str | None = None,
         **variables: Any,
     ) -> Stream[T]:
@@ -176,7 +179,7 @@ class Assistant:
         *,
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
     ) -> FunctionResult[T]:
         """Finish a turn that was paused or cut short. Of a finished one, return the last answer.
 
@@ -194,7 +197,7 @@ class Assistant:
         *,
         settings: SettingsLike = None,
         output: TypeForm[T] = AS_IT_IS,
-        context: Any = None,
+        context: ContextT | None = None,
     ) -> Stream[T]:
         """`resume`, as a stream."""
         turn = self._turn(thread, settings, output, context)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import replace
 
-from kernlet import CallResult, ChatHistory, FunctionResult, Kernel, Stream
+from kernlet import CallResult, ChatHistory, FunctionResult, Kernel, SettingsDict, Stream
 from kernlet.cli.approvals import NO_ANSWER, decide
 from kernlet.cli.terminal import show
 
 if TYPE_CHECKING:
     from kernlet.assistants import Assistant
 
-_AUTO = {"function_call_behavior": "auto"}
+_AUTO: SettingsDict = {"function_call_behavior": "auto"}
 
 
 def converse(kernel: Kernel, history: ChatHistory, *, answer: bool = True) -> FunctionResult[Any]:

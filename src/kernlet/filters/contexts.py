@@ -7,7 +7,7 @@ outcome and not call `next` at all.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
@@ -24,10 +24,19 @@ from kernlet.services import ChatRequest, ChatService, Reply
 from kernlet.settings import DEFAULT_SETTINGS, PromptExecutionSettings
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar as DefaultedTypeVar
+
     from kernlet.functions import Decision, KernelFunction
     from kernlet.kernel import Kernel
     from kernlet.run.records import Step
     from kernlet.run.run import Run
+
+    ContextT = DefaultedTypeVar("ContextT", default=Any)
+    """The type of a caller's `context`, as in `Invocation[User]`."""
+else:
+    ContextT = TypeVar("ContextT")  # before Python 3.13, a default would cost an import
+
+_NO_CONTEXT: Any = None
 
 Next = Callable[[Any], Awaitable[None]]
 Filter = Callable[[Any, Next], Awaitable[None]]
@@ -37,7 +46,7 @@ class _Step(msgspec.Struct, eq=False):
     __repr__ = object.__repr__  # its fields hold the caller's context, which may be secret
 
 
-class Invocation(_Step):
+class Invocation(_Step, Generic[ContextT]):
     """A function is about to run, whoever asked for it.
 
     Attributes:
@@ -56,7 +65,7 @@ class Invocation(_Step):
     function: KernelFunction
     arguments: KernelArguments
     settings: PromptExecutionSettings = DEFAULT_SETTINGS
-    context: Any = None
+    context: ContextT = _NO_CONTEXT
     output: Any = None
     emit: Emit | None = None
     call: FunctionCall | None = None
@@ -76,36 +85,36 @@ class Invocation(_Step):
     approved: list[tuple[dict[str, Any], dict[str, Any]]] = []  # values given, and as approved
 
 
-class Rendering(_Step):
+class Rendering(_Step, Generic[ContextT]):
     """A prompt is about to become `messages`. With `result` set, no model is asked."""
 
     kernel: Kernel
     function: KernelFunction
     arguments: KernelArguments
-    context: Any = None
+    context: ContextT = _NO_CONTEXT
     messages: list[Message] | None = None
     result: FunctionResult[Any] | None = None
 
 
-class ModelRequest(_Step):
+class ModelRequest(_Step, Generic[ContextT]):
     """A request is about to go to `service`. `next` returns when the whole reply has come."""
 
     kernel: Kernel
     service: ChatService
     request: ChatRequest
     round: int = 0
-    context: Any = None
+    context: ContextT = _NO_CONTEXT
     emit: Emit | None = None
     reply: Reply | None = None
 
 
-class ModelCall(_Step):
+class ModelCall(_Step, Generic[ContextT]):
     """A model asked for a call, good or bad. Set `stop` to end the loop after this round."""
 
     kernel: Kernel
     call: FunctionCall
     history: ChatHistory | None = None
     round: int = 0
-    context: Any = None
+    context: ContextT = _NO_CONTEXT
     result: CallResult | None = None
     stop: bool = False

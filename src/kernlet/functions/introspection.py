@@ -8,10 +8,11 @@ import typing
 from collections import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Generic, Union, get_args, get_origin
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.errors import ConfigurationError
+from kernlet.filters.contexts import ContextT
 from kernlet.functions.docstrings import read_docstring
 from kernlet.functions.signature import Parameter, Signature
 from kernlet.schema.types import PythonType
@@ -27,9 +28,11 @@ _YIELDING = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class FunctionContext:
+@dataclass(frozen=True)
+class FunctionContext(Generic[ContextT]):
     """Injected into a parameter of this type. A model can neither see nor set it.
+
+    Write `FunctionContext[User]` to give `context` a type.
 
     Attributes:
         context: What the caller passed as `context=`, such as a user's id.
@@ -39,7 +42,7 @@ class FunctionContext:
             conversation.
     """
 
-    context: Any
+    context: ContextT
     call_id: str
     idempotency_key: str
 
@@ -181,5 +184,7 @@ def _injected_type(annotation: Any) -> type | None:
 
     if get_origin(annotation) is Annotated or _is_union(annotation):
         return next(filter(None, map(_injected_type, get_args(annotation))), None)
-    kinds = (Kernel, KernelArguments, FunctionContext)
-    return next((kind for kind in kinds if kind in getattr(annotation, "__mro__", ())), None)
+    bases = getattr(get_origin(annotation) or annotation, "__mro__", ())
+    return next(
+        (kind for kind in (Kernel, KernelArguments, FunctionContext) if kind in bases), None
+    )

@@ -1,4 +1,10 @@
-"""OpenTelemetry, if the program has set it up. Otherwise nothing is imported or done."""
+"""Spans and histograms, through `opentelemetry-api`.
+
+Importing the API would add much to start-up. A program that has set up a provider has imported it
+already, so until then nothing is imported or done.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import functools
@@ -6,7 +12,11 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import Histogram, MeterProvider
+    from opentelemetry.trace import Tracer, TracerProvider
 
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
@@ -15,18 +25,25 @@ _OFF = contextlib.nullcontext()
 muted = ContextVar("kernlet_telemetry_muted", default=False)
 
 
-def _provider(module: str, getter: str) -> Any:
-    get = getattr(sys.modules.get(module), getter, None)
-    provider = get() if get and not muted.get() else None
-    return None if type(provider).__name__.startswith(("Proxy", "_Proxy", "NoOp")) else provider
+def _tracer_provider() -> TracerProvider | None:
+    if "opentelemetry.trace" not in sys.modules or muted.get():
+        return None
+    from opentelemetry import trace
+
+    provider = trace.get_tracer_provider()
+    unset = isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+    return None if unset else provider
 
 
-def _tracer_provider() -> Any:
-    return _provider("opentelemetry.trace", "get_tracer_provider")
+def _meter_provider() -> MeterProvider | None:
+    if "opentelemetry.metrics" not in sys.modules or muted.get():
+        return None
+    from opentelemetry import metrics
 
-
-def _meter_provider() -> Any:
-    return _provider("opentelemetry.metrics", "get_meter_provider")
+    provider = metrics.get_meter_provider()
+    # The API's own providers only stand in for a real one. Its proxy has no public name.
+    unset = type(provider).__module__ == metrics.NoOpMeterProvider.__module__
+    return None if unset else provider
 
 
 def is_on() -> bool:
@@ -43,13 +60,16 @@ def span(
     name: str, attributes: dict[str, Any], *, client: bool = False
 ) -> contextlib.AbstractContextManager[None]:
     """A current span. What is added to `attributes` inside the block is recorded too."""
-    provider = "opentelemetry" in sys.modules and _tracer_provider()
+    provider = _tracer_provider()
     return _span(provider, name, attributes, client) if provider else _OFF
 
 
 @contextlib.contextmanager
-def _span(provider: Any, name: str, attributes: dict[str, Any], client: bool) -> Iterator[None]:
-    trace = sys.modules["opentelemetry.trace"]
+def _span(
+    provider: TracerProvider, name: str, attributes: dict[str, Any], client: bool
+) -> Iterator[None]:
+    from opentelemetry import trace
+
     kind = trace.SpanKind.CLIENT if client else trace.SpanKind.INTERNAL
     # An exception's text may quote a prompt or a password, so only its type is recorded.
     with _tracer(provider).start_as_current_span(
@@ -81,12 +101,12 @@ def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=4)
-def _tracer(provider: Any) -> Any:
+def _tracer(provider: TracerProvider) -> Tracer:
     return provider.get_tracer("kernlet")
 
 
 @functools.lru_cache(maxsize=32)
-def _histogram(provider: Any, name: str, unit: str) -> Any:
+def _histogram(provider: MeterProvider, name: str, unit: str) -> Histogram:
     bounds = _SECONDS if unit == "s" else _TOKENS
     meter = provider.get_meter("kernlet")
     return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=bounds)

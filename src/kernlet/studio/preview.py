@@ -15,6 +15,7 @@ from kernlet import (
     Kernel,
     KernelError,
     Message,
+    PromptExecutionSettings,
     PromptTemplateConfig,
     TemplateError,
 )
@@ -85,7 +86,7 @@ class _Rehearsal:
         missing = {name: f"‹{name}›" for name in needed if name not in values}
         self._kinds |= dict.fromkeys(missing.values(), "missing")
         self._prompt = PromptFunction(_untyped(function.config, missing))
-        settings = {"service_id": model}
+        settings = PromptExecutionSettings(service_id=model)
         with collect_notices() as notices, contextlib.suppress(_Seen):
             await self._kernel.invoke(self._prompt, values | missing, settings=settings)
         request = self._request

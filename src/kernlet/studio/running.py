@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from kernlet import ChatHistory, Decision, Kernel, KernelError, KernelFunction, Stream
+from kernlet import ChatHistory, Decision, Kernel, KernelError, KernelFunction, SettingsDict, Stream
 from kernlet.server.chat import model_names
 from kernlet.server.events import Events
 from kernlet.server.rejections import Rejection
@@ -74,7 +74,7 @@ class RunRoutes:
         return await events.respond(work)
 
     def _stream(self, kernel: Kernel, asked: _Run, function: KernelFunction | None) -> Stream[Any]:
-        settings: dict[str, Any] = {"service_id": asked.model, "on_approval": "ask"}
+        settings: SettingsDict = {"service_id": asked.model, "on_approval": "ask"}
         if turn := asked.chat:
             settings["system_prompt"] = turn.system or None
             settings["function_call_behavior"] = "auto" if turn.functions else None
