@@ -97,3 +97,8 @@ async def test_leaving_a_stream_ends_its_spans(provider, telemetry):
     async with provider.script("a b").kernel().chat_stream(asking()) as stream:
         await anext(stream)
     assert tree(telemetry.spans()) == [("invoke_agent", ("chat m",))]
+
+
+def test_the_api_alone_turns_nothing_on(program):
+    code = "import opentelemetry.metrics, opentelemetry.trace, kernlet.runtime.telemetry as t"
+    assert program("-c", f"{code}; print(t.is_on())").stdout == "False\n"

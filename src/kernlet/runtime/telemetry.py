@@ -42,7 +42,7 @@ def _meter_provider() -> MeterProvider | None:
 
     provider = metrics.get_meter_provider()
     # The API's own providers only stand in for a real one. Its proxy has no public name.
-    unset = type(provider).__module__ == metrics.NoOpMeterProvider.__module__
+    unset = type(provider).__module__.startswith(metrics.__name__)
     return None if unset else provider
 
 
