@@ -45,7 +45,8 @@ class Event(msgspec.Struct, frozen=True, repr_omit_defaults=True):
 
     A `run`, a `request` to a model, a model's `call` and a `step` that code invoked each begin
     with an event of that kind, and finish with an `end` that has the same path. `chunk` is a piece
-    of the streamed answer, and `pause` says that a call now waits for a decision.
+    of the streamed answer, and `pause` says that a call now waits for a decision. That call and
+    the steps around it have no `end` in this stream, but the `run` has.
 
     Attributes:
         path: Its place in the run. It begins with the path of what it is nested in, and a slash.

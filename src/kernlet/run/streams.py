@@ -9,10 +9,14 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from kernlet.contents import Chunk, Emit, Event, FunctionResult
+from msgspec.structs import replace
+
+from kernlet.contents import Chunk, Emit, Event, FunctionResult, Usage
 from kernlet.errors import KernelError
+from kernlet.run.journal import paths_around
 from kernlet.run.run import Run
 from kernlet.runtime.threads import run_sync
+from kernlet.services import Reply
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -34,6 +38,7 @@ class _Pump(Generic[T]):
         self.task: asyncio.Task[FunctionResult[T]] | None = None
         self.abandoned = False
         self._work = work
+        self._used: dict[str, Usage] = {}  # by each call that is under way
         self._reader: asyncio.Future[None] | None = None
         self._writers: list[asyncio.Future[None]] = []
 
@@ -58,8 +63,19 @@ class _Pump(Generic[T]):
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(self._tell, event)
         elif not self.abandoned:
-            self.chunks.append(event)
+            self.chunks.append(self._with_usage(event))
             self._wake()
+
+    def _with_usage(self, event: Event) -> Event:
+        """A call has used what the requests under its path have."""
+        if event.kind == "call":
+            self._used[event.path] = Usage()
+        elif event.kind == "end" and event.path in self._used:
+            return replace(event, usage=self._used.pop(event.path))
+        elif isinstance(event.output, Reply) and event.usage:
+            for path in self._used.keys() & paths_around(event.path):
+                self._used[path] += event.usage
+        return event
 
     async def _with_events(self) -> FunctionResult[T]:
         with Run(kind="root", listener=self._tell) as run:
