@@ -1,0 +1,218 @@
+"""A stored turn: its terms, its record, and how it ends when it is cancelled or refused."""
+
+import asyncio
+
+import anyio
+import pytest
+
+from kernlet import (
+    ArgumentError,
+    BudgetExceeded,
+    ContentFilterError,
+    ContextMismatch,
+    Decision,
+    FunctionCall,
+    FunctionCallBehavior,
+    HistoryError,
+    Image,
+    KernelWarning,
+    Message,
+    ServiceError,
+    UnavailableError,
+)
+from kernlet.assistants import Assistant, journal
+from kernlet.filters import ModelCall, Next
+from kernlet.testing import ScriptedChat
+from tests.support.chats import outputs
+from tests.support.shop import Shop, approving, note, refund
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture
+def make(store, shop):
+    def make(*replies, instructions="", **options):
+        assistant = Assistant(
+            ScriptedChat(*replies), instructions, plugins=[shop], store=store, **options
+        )
+        assistant.chat = assistant.kernel.services.find_model()
+        return assistant
+
+    return make
+
+
+def last_sent(assistant):
+    return [message.text for message in assistant.chat.requests[-1].messages]
+
+
+async def test_a_turn_keeps_its_caller_offer_and_budget(make, shop):
+    behavior = FunctionCallBehavior.auto(exclude="Shop.note")
+    settings = {"function_call_behavior": behavior, "budget": {"calls": 2}}
+    paused = await make(refund()).send("t", "Go.", settings=settings, context="ann")
+    later = make(note(), refund())
+    with pytest.raises(ContextMismatch):
+        await later.resume("t", approving(paused.calls))
+    assert (await later.threads.read("t")).approvals == paused.calls
+    with pytest.raises(BudgetExceeded):
+        await later.resume("t", approving(paused.calls), context="ann")
+    assert shop.ran == [("refund", 5, "ann")]
+
+
+async def test_a_finished_turn_keeps_its_reason_usage_and_decisions(make):
+    assistant = make(refund(), "done")
+    (call,) = (await assistant.send("t", "Go.")).calls
+    first = await assistant.resume("t", {call.id: Decision.approve(by="ann")})
+    again = await make().resume("t", {call.id: False})
+    assert (again.text, again.finish_reason, again.usage) == ("done", "stop", first.usage)
+    thread = await assistant.threads.read("t")
+    assert (thread.turns[0].usage, len(thread.turns[0].requests)) == (first.usage, 2)
+    (decided,) = thread.decisions
+    assert (decided.call, decided.decision.by) == (call, "ann")
+    assert decided.decision.at is not None
+
+
+async def test_the_same_message_id_is_a_retry(make, shop):
+    assistant = make(note(), UnavailableError("down"), "done", "other")
+    with pytest.raises(UnavailableError):
+        await assistant.send("t", "Go.", message_id="1")
+    assert (await assistant.send("t", "Go.", message_id="1")).text == "done"
+    await assistant.send("t", "More.", message_id="2")
+    assert (await assistant.send("t", "Go.", message_id="1")).text == "done"
+    assert (len(shop.ran), len((await assistant.threads.read("t")).history)) == (1, 6)
+    with pytest.raises(ArgumentError, match="another message"):
+        await assistant.send("t", "Stop.", message_id="1")
+
+
+async def test_undo_takes_back_a_turn_with_its_approvals(make, shop):
+    assistant = make("one", refund(), "three")
+    await assistant.send("t", "1")
+    paused = await assistant.send("t", "2", message_id="m")
+    assert [message.role for message in await assistant.threads.undo("t")] == ["user", "assistant"]
+    assert await assistant.threads.list(waiting=True) == []
+    with pytest.raises(HistoryError):
+        await assistant.resume("t", approving(paused.calls))
+    await assistant.send("t", "3", message_id="m")
+    assert (last_sent(assistant), shop.ran) == (["1", "one", "3"], [])
+
+
+async def test_threads_are_listed_by_page_and_by_waiting(make):
+    assistant = make(*[refund() if n % 3 == 0 else "ok" for n in range(7)])
+    for n in range(7):
+        await assistant.send(f"thread {n}", "Go.")
+    names, after = [], None
+    while page := await assistant.threads.list(limit=3, after=after):
+        names, after = names + [info.name for info in page], page[-1].cursor
+    assert names == [f"thread {n}" for n in reversed(range(7))]
+    waiting = await assistant.threads.list(waiting=True)
+    assert [(info.name[-1], info.waiting) for info in waiting] == [("6", 1), ("3", 1), ("0", 1)]
+
+
+async def test_a_thread_outlives_a_refused_message(make):
+    assistant = make("one", ContentFilterError("no"), "three", "four")
+    await assistant.send("t", "1")
+    with pytest.raises(ContentFilterError):
+        await assistant.send("t", "bad")
+    await assistant.send("t", "3")
+    assert last_sent(assistant) == ["1", "one", "3"]
+    await assistant.send("t", "4")
+    assert last_sent(assistant) == ["1", "one", "3", "three", "4"]
+    assert "bad" in [message.text for message in (await assistant.threads.read("t")).history]
+
+
+async def test_the_model_still_knows_of_a_call_whose_result_was_refused(make):
+    assistant = make(note(), ContentFilterError("no"), "ok")
+    with pytest.raises(ContentFilterError):
+        await assistant.send("t", "1")
+    await assistant.send("t", "2")
+    assert "The function ran" in last_sent(assistant)[2]
+
+
+async def test_a_thread_outlives_a_link_that_has_expired(make):
+    assistant = make("a fox", ServiceError("cannot fetch", status=400), "ok")
+    await assistant.send("t", Message.of("user", Image("https://example.com/fox.png")))
+    with pytest.warns(KernelWarning, match="links"):
+        assert (await assistant.send("t", "Thanks.")).text == "ok"
+    assert "no longer" in last_sent(assistant)[0]
+
+
+async def cancel_with_asyncio(work, entered):
+    task = asyncio.ensure_future(work())
+    await entered.wait()
+    task.cancel()
+    await asyncio.wait([task], timeout=0.05)
+
+
+async def cancel_with_anyio(work, entered):
+    async with anyio.create_task_group() as group:
+        group.start_soon(work)
+        await entered.wait()
+        group.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("cancel", [cancel_with_asyncio, cancel_with_anyio])
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_begun_call_finishes_and_one_not_begun_never_runs(make, shop, cancel, streamed):
+    assistant = make([FunctionCall("Shop.pay"), note()], "next")
+
+    @assistant.kernel.add_filter
+    async def hold_back(step: ModelCall, next: Next):
+        if step.call.name == "Shop.note":
+            await shop.leave.wait()
+        await next(step)
+
+    async def work():
+        if streamed:
+            async for _ in assistant.send_stream("t", "Go."):
+                pass
+        else:
+            await assistant.send("t", "Go.")
+
+    await cancel(work, shop.entered)
+    await asyncio.sleep(0.01)
+    shop.leave.set()
+    result = await assistant.send("t", "And?")
+    assert (shop.ran, outputs(result.history)[0]) == (["pay"], "paid")
+
+
+@pytest.mark.parametrize(("name", "grace"), [("Shop.pay", 0.01), ("Shop.look", 3600)])
+async def test_the_grace_is_bounded_and_is_not_for_reads(make, shop, name, grace):
+    assistant = make(FunctionCall(name), "next", grace=grace)
+    await cancel_with_asyncio(lambda: assistant.send("t", "Go."), shop.entered)
+    result = await assistant.send("t", "And?")
+    assert "outcome unknown" in outputs(result.history)[0]
+
+
+async def test_seconds_cover_the_instructions(make):
+    assistant = make("never", instructions="{{Shop.look}}")
+    with pytest.raises(BudgetExceeded):
+        await assistant.send("t", "Go.", settings={"budget": {"seconds": 0.05}})
+
+
+async def test_a_keyword_that_nothing_reads_is_reported(make):
+    with pytest.warns(KernelWarning, match="temperature"):
+        await make("ok", instructions="Serve {{$user}}.").send("t", "Go.", user="a", temperature=0)
+
+
+async def test_spans_name_the_assistant_and_the_conversation(make, telemetry):
+    await make("ok", name="clerk").send("order-7", "Go.")
+    (span,) = [span for span in telemetry.spans() if span.name == "invoke_agent clerk"]
+    assert span.attributes["gen_ai.agent.name"] == "clerk"
+    assert span.attributes["gen_ai.conversation.id"] == "order-7"
+
+
+async def test_what_a_round_writes_grows_with_its_calls_and_no_faster(make, monkeypatch):
+    written, step_rows = [], journal.step_rows
+
+    def counting(*arguments):
+        rows = step_rows(*arguments)
+        written[-1] += sum(len(record) for _, _, record in rows)
+        return rows
+
+    monkeypatch.setattr(journal, "step_rows", counting)
+    for count in (50, 500):
+        written.append(0)
+        await make([note() for _ in range(count)], "done").send(f"t{count}", "Go.")
+    assert 0 < written[1] < 15 * written[0]
