@@ -1,0 +1,19 @@
+-- More threads of version 1, for the tables of sqlite.sql, as a release left them when its
+-- process died. Never edit this: add a newer one beside it.
+INSERT INTO kernlet_threads VALUES ('asked', 8235894509382836920, 1, 1, 1799086901.1871383, '{"instructions":[{"role":"system","parts":["Serve Ann."]}],"calls":{}}');
+INSERT INTO kernlet_threads VALUES ('crashed', 3193305357312533401, 9, 5, 1799086901.244521, '{"instructions":[{"role":"system","parts":["Serve Ann."]}],"calls":{"begun":{"started":true},"repeatable":{"started":true},"unbegun":{}}}');
+INSERT INTO kernlet_threads VALUES ('decided', 3567079837281688217, 4, 2, 1799086901.2022548, '{"instructions":[{"role":"system","parts":["Serve Ann."]}],"calls":{"begun":{"decision":{"approved":true,"reason":"","arguments":null},"started":true},"approved":{"decision":{"approved":true,"reason":"","arguments":null}},"refused":{"decision":{"approved":false,"reason":"Too much.","arguments":null}}}}');
+INSERT INTO kernlet_threads VALUES ('half', 4919018637217951767, 7, 5, 1799086901.1063387, '{"instructions":[{"role":"system","parts":["Serve Ann."]}],"calls":{"third":{"waiting":true}}}');
+INSERT INTO kernlet_messages VALUES ('asked', 0, '{"version":1,"messages":[{"role":"user","parts":["Hi"]}]}');
+INSERT INTO kernlet_messages VALUES ('crashed', 0, '{"version":1,"messages":[{"role":"user","parts":["Hi"]}]}');
+INSERT INTO kernlet_messages VALUES ('crashed', 1, '{"version":1,"messages":[{"role":"assistant","parts":["Hello."]}]}');
+INSERT INTO kernlet_messages VALUES ('crashed', 2, '{"version":1,"messages":[{"role":"user","parts":["Pay"]}]}');
+INSERT INTO kernlet_messages VALUES ('crashed', 3, '{"version":1,"messages":[{"role":"assistant","parts":[{"type":"call","name":"Till.pay","id":"begun"},{"type":"call","name":"Till.look","id":"repeatable"},{"type":"call","name":"Till.note","arguments":{"text":"b"},"id":"unbegun"},{"type":"call","name":"Till.note","arguments":{"text":"a"},"id":"ended"}]}]}');
+INSERT INTO kernlet_messages VALUES ('crashed', 4, '{"version":1,"messages":[{"role":"tool","parts":[{"type":"output","call_id":"ended","name":"Till.note","text":"noted a"}]}]}');
+INSERT INTO kernlet_messages VALUES ('decided', 0, '{"version":1,"messages":[{"role":"user","parts":["Refund"]}]}');
+INSERT INTO kernlet_messages VALUES ('decided', 1, '{"version":1,"messages":[{"role":"assistant","parts":[{"type":"call","name":"Till.refund","arguments":{"amount":1},"id":"begun"},{"type":"call","name":"Till.refund","arguments":{"amount":2},"id":"approved"},{"type":"call","name":"Till.refund","arguments":{"amount":3},"id":"refused"}]}]}');
+INSERT INTO kernlet_messages VALUES ('half', 0, '{"version":1,"messages":[{"role":"user","parts":["Refund",{"type":"image","url":"data:image/gif;base64,R0lGODlh"}]}]}');
+INSERT INTO kernlet_messages VALUES ('half', 1, '{"version":1,"messages":[{"role":"assistant","parts":[{"type":"call","name":"Till.note","arguments":{"text":"a"},"id":"ended"},{"type":"call","name":"Till.refund","arguments":{"amount":2},"id":"first"},{"type":"call","name":"Till.refund","arguments":{"amount":3},"id":"second"},{"type":"call","name":"Till.refund","arguments":{"amount":4},"id":"third"}]}]}');
+INSERT INTO kernlet_messages VALUES ('half', 2, '{"version":1,"messages":[{"role":"tool","parts":[{"type":"output","call_id":"ended","name":"Till.note","text":"noted a"}]}]}');
+INSERT INTO kernlet_messages VALUES ('half', 3, '{"version":1,"messages":[{"role":"tool","parts":[{"type":"output","call_id":"second","name":"Till.refund","text":"Error: The call to Till.refund was refused, and did not run. Too much.","failed":true}]}]}');
+INSERT INTO kernlet_messages VALUES ('half', 4, '{"version":1,"messages":[{"role":"tool","parts":[{"type":"output","call_id":"first","name":"Till.refund","text":"(The approver changed these arguments: {\"amount\":7})\nrefunded 7"}]}]}');
