@@ -12,6 +12,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from kernlet import (
+    ApprovalRequired,
     ArgumentError,
     Budget,
     ChatHistory,
@@ -138,7 +139,7 @@ class Activities:
             with run:
                 done = await work(task, run, record)
         except Paused:
-            done = Done()
+            done = _paused(task, run, record)
         except _Outage:
             raise
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -195,6 +196,19 @@ class _Share:
             tokens = Budget(tokens=self._run.tokens + grant.left.tokens)
             self._run.budget = (self._run.budget or Budget()).merged(tokens)
         return grant.granted
+
+
+def _paused(task: Task, run: Run, record: Step) -> Done:
+    """An activity can wait only for a decision on its own step, since it keeps no others.
+
+    A run of version 1 has a whole delegate in one activity, so a call in that cannot pause.
+    """
+    if record.state == "waiting":
+        return Done(key=task.key or _key())
+    assert run.journal is not None
+    names = ", ".join(call.name for call in run.journal.waiting_calls())
+    error = ApprovalRequired(f"{names} needs approval. Give the kernel an `approver`.")
+    return Done(fault=fault_of(error))
 
 
 def _may_pause(task: Task, run: Run) -> bool:

@@ -34,8 +34,9 @@ from kernlet.calling.resumption import kernels_within
 from kernlet.calling.text import original_of
 from kernlet.contents import Emit, RequestUsage
 from kernlet.filters import Invocation, ModelCall, ModelRequest
-from kernlet.functions.approval import refusal_of
+from kernlet.functions.approval import Approver, refusal_of
 from kernlet.functions.invocation import run_function
+from kernlet.run import steps
 from kernlet.run.journal import Journal, Paused
 from kernlet.run.records import Approval, Step, Terms
 from kernlet.run.run import Run, current_run
@@ -43,7 +44,7 @@ from kernlet.run.values import Value, pack
 from kernlet.services import Reply
 from kernlet.temporal.activities import namesakes
 from kernlet.temporal.errors import LimitReached, error_of, fault_of
-from kernlet.temporal.payloads import Done, Grant, Reservation, Task, dump, load
+from kernlet.temporal.payloads import Done, Grant, Reservation, Task, dump, load, plain_call
 from kernlet.temporal.settings import pack_settings
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=6)
@@ -162,20 +163,30 @@ class Workers:
         assert record is not None
         if self.runs_here(function):
             return await run_function(step)
-        if refusal := refusal_of(record):
-            raise refusal.refusal(function.qualified_name)
         name = function.qualified_name
-        with Run(step.context, step.settings.budget, on_approval=step.settings.on_approval) as run:
-            settings = pack_settings(replace(step.settings, budget=None))
-            run.tell("step", run.path, name)
-            work = self._run_function(
+
+        def check_not_refused() -> None:
+            if refusal := refusal_of(record):
+                raise refusal.refusal(name)
+
+        async def attempt() -> Done:
+            check_not_refused()
+            return await self._run_function(
                 "invoke",
                 step.kernel,
                 function,
                 record,
                 arguments=pack(step.arguments),
-                settings=settings,
+                settings=pack_settings(replace(step.settings, budget=None)),
             )
+
+        check_not_refused()
+        with Run(step.context, step.settings.budget, on_approval=step.settings.on_approval) as run:
+            run.tell("step", run.path, name)
+            if self._version == 1:  # its timer went on while it waited, and its history says so
+                work = steps.advance(self._journal, record, attempt, idempotent=function.idempotent)
+            else:
+                work = attempt()
             done = await run.in_time(work)
             assert done.outcome is not None
             result = replace(done.outcome.result(function), usage=run.usage, requests=run.requests)
@@ -184,8 +195,28 @@ class Workers:
             await step.emit([Chunk(result.text)])
         return result
 
+    def root_approver(self) -> Approver | None:
+        """In version 1 a client stood in for the approver, so a prompt waited under its timer."""
+        own = self._kernels[()].approver
+        if own is None and self._version == 1:
+            return self._ask_a_client
+        return own
+
+    async def _ask_a_client(self, call: FunctionCall, context: Any = None) -> Decision:
+        question = Approval(plain_call(call))
+        holder = Step(f"/question_{next(self._numbers)}", call.name)
+        self._journal.ask(holder, question)
+        try:
+            await self._journal.wait(holder)
+        finally:
+            del self._journal.steps[holder.path]  # the step that asked records the decision
+        assert question.decision is not None
+        return question.decision
+
     async def approve(self, step: Invocation, call: FunctionCall) -> Decision:
         """Ask the kernel's approver about a function that runs in the workflow."""
+        if self._version == 1 and self._kernels[()].approver is None:
+            return await self._ask_a_client(call)
         named, arguments = replace(call, arguments={}), pack(call.arguments)
         done = await self._perform(
             "approve", call.name, step.kernel, retried=True, call=named, arguments=arguments
@@ -229,7 +260,7 @@ class Workers:
             raise ConfigurationError(
                 f"A worker can run {name} only if it is in one of the kernel's plugins."
             )
-        if self._version > 1:
+        if self._version > 1 or record.key:
             fields["key"] = self._journal.key_of(record)
         retried = function is None or function.idempotent
         return await self._perform(
@@ -273,6 +304,7 @@ class Workers:
             for approval in [Approval(done.waiting)] if done.waiting else done.approvals:
                 self._journal.ask(record, approval)
             if record.state == "waiting":
+                record.key = done.key  # by which a delegate finds its turn in a thread again
                 raise Paused
         if done.fault:
             raise error_of(done.fault)

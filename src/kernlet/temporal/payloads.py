@@ -215,11 +215,13 @@ class Done(_Data):
 
     Attributes:
         approvals: The questions that it added to the step. The last may still wait.
+        key: The idempotency key of a step that waits. In version 1, only its activity knows it.
         usage: In version 1, in place of `requests`. So was `waiting`, in place of `approvals`.
     """
 
     requests: list[RequestUsage] = []
     approvals: list[Approval] = []
+    key: str | None = None
     usage: Usage = Usage()
     rounds: int = 0
     calls: int = 0

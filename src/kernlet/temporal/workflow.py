@@ -72,7 +72,7 @@ class RunWorkflow:
             self._journal = journal = TemporalJournal(self._kernel, job.version)
             listener = self._show_step if job.kind in ("run", "plan") else None
             root = Run(kind="root", journal=journal, replayed=True, listener=listener)
-            root.approver = self._kernel.approver
+            root.approver = journal.workers.root_approver()
             with root:
                 result = await self._work(job)
             if result.history is not None:
