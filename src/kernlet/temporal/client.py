@@ -287,15 +287,13 @@ class DurableRun:
     async def decide(self, call_id: str, decision: Decision | bool) -> None:
         """Settle a pending call. Of two decisions on one call, the second is refused."""
         verdict = Verdict.of(Decision.of(decision), call_id)
-        for last_try in (False, False, True):
-            try:
-                with _explained(self.id):
-                    await self.handle.execute_update("decide", dump(verdict, "The decision"))
-                return
-            except WorkflowUpdateFailedError as refusal:
-                # `pending` can see a call a moment before the workflow does, if it is replaying.
-                if last_try or all(call.id != call_id for call in await self.pending()):
-                    raise ArgumentError(getattr(refusal.cause, "message", str(refusal))) from None
+        if all(call.id != call_id for call in await self.pending()):
+            raise ArgumentError(f"No call with the id {call_id!r} is waiting for a decision.")
+        try:
+            with _explained(self.id):
+                await self.handle.execute_update("decide", dump(verdict, "The decision"))
+        except WorkflowUpdateFailedError as refusal:
+            raise ArgumentError(getattr(refusal.cause, "message", str(refusal))) from None
 
     async def cancel(self) -> None:
         with _explained(self.id):

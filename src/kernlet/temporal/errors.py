@@ -21,13 +21,18 @@ class RunStuck(KernelError):
 class RemoteError(KernelError):
     """An exception on a worker. Its text may hold a secret, so it is only in that worker's log."""
 
+    raised = ""
+    """The name of its class."""
+
 
 def fault_of(error: BaseException, log: bool = True) -> Fault:
     """Only Kernlet's own errors keep their text."""
     if not isinstance(error, KernelError):
         if log:
             logger.error("A step of a durable run failed", exc_info=error)
-        error = RemoteError(f"A worker raised {type(error).__name__}. See its log.")
+        remote = RemoteError(f"A worker raised {type(error).__name__}. See its log.")
+        remote.raised = Fault.of(error).kind
+        return Fault.of(remote)
     return Fault.of(error)
 
 

@@ -37,13 +37,14 @@ from kernlet.filters import Invocation, ModelCall, ModelRequest
 from kernlet.functions.approval import Approver, refusal_of
 from kernlet.functions.invocation import run_function
 from kernlet.run import steps
+from kernlet.run.faults import Fault
 from kernlet.run.journal import Journal, Paused
 from kernlet.run.records import Approval, Step, Terms
 from kernlet.run.run import Run, current_run
 from kernlet.run.values import Value, pack
 from kernlet.services import Reply
 from kernlet.temporal.activities import namesakes
-from kernlet.temporal.errors import LimitReached, error_of, fault_of
+from kernlet.temporal.errors import LimitReached, RemoteError, error_of, fault_of
 from kernlet.temporal.payloads import Done, Grant, Reservation, Task, dump, load, plain_call
 from kernlet.temporal.settings import pack_settings
 
@@ -67,6 +68,12 @@ class TemporalJournal(Journal):
         self.workers = Workers(kernel, self, version)
         self._version = version
         self._numbers = itertools.count(1)
+        self.asked: set[str] = set()
+
+    def ask(self, step: Step, approval: Approval) -> FunctionCall:
+        call = super().ask(step, approval)
+        self.asked.add(call.id)
+        return call
 
     async def wait(self, step: Step) -> None:
         id = step.approvals[-1].call.id
@@ -187,7 +194,12 @@ class Workers:
                 work = steps.advance(self._journal, record, attempt, idempotent=function.idempotent)
             else:
                 work = attempt()
-            done = await run.in_time(work)
+            try:
+                done = await run.in_time(work)
+            except RemoteError as error:
+                if run.parent and run.parent.in_workflow:  # whose `except` names the real class
+                    raise Fault(error.raised, str(error)).error() from None
+                raise
             assert done.outcome is not None
             result = replace(done.outcome.result(function), usage=run.usage, requests=run.requests)
             run.tell("end", run.path, name, output=result, usage=run.usage)

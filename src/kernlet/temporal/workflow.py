@@ -141,16 +141,33 @@ class RunWorkflow:
         return dump(self._journal.waiting_calls() if self._journal else [])
 
     @workflow.update
-    def decide(self, raw: RawValue) -> None:
+    async def decide(self, raw: RawValue) -> None:
+        """The client has seen the call wait. A worker that is replaying may not have come to it.
+
+        Temporal hands such a worker an update before the results that came just ahead of it.
+        """
         verdict = load(raw, Verdict)
+        if not self._has_asked(verdict.id):
+            await workflow.wait_condition(lambda: self._has_asked(verdict.id) or self._ended)
+        try:
+            self._check(verdict)
+        except KernelError as error:
+            raise ApplicationError(str(error), non_retryable=True) from None
         assert self._journal is not None
-        if verdict.id in self._journal.waiting:
-            self._journal.decide(verdict.id, verdict.decision())
+        self._journal.decide(verdict.id, verdict.decision())
 
     @decide.validator
-    def _check(self, raw: RawValue) -> None:
-        """A mistake in a decision is the caller's, so it must not use up the call."""
+    def _check_early(self, raw: RawValue) -> None:
+        """What is refused here leaves nothing in the run's record."""
         verdict = load(raw, Verdict)
+        if self._has_asked(verdict.id):
+            self._check(verdict)
+
+    def _has_asked(self, id: str) -> bool:
+        return self._journal is not None and id in self._journal.asked
+
+    def _check(self, verdict: Verdict) -> None:
+        """A mistake in a decision is the caller's, so it must not use up the call."""
         step = self._journal.waiting.get(verdict.id) if self._journal else None
         if step is None:
             raise ArgumentError(f"No call with the id {verdict.id!r} is waiting for a decision.")
