@@ -402,10 +402,6 @@ class Kernel(Generic[ContextT]):
         runner = CallRunner.for_call(call, self.plugins.functions)
         return await runner.invoke(ModelCall(self, call, context=context))
 
-    def identity_of(self, context: Any) -> object:
-        """Who a caller's context stands for."""
-        return self.identify(context) if self.identify and context is not None else context
-
     def check_keywords(
         self, function: KernelFunction, names: Collection[str], settings: PromptExecutionSettings
     ) -> None:

@@ -38,7 +38,11 @@ class Reducer(ABC):
 
     async def reduce(self, history: ChatHistory, kernel: Kernel | None = None) -> ChatHistory:
         """A new, shorter history. `kernel` has the token estimator and the model, if needed."""
-        return ChatHistory(messages=await self._shorten(history.messages, (), kernel or Kernel()))
+        shorter = ChatHistory(
+            messages=await self._shorten(history.messages, (), kernel or Kernel())
+        )
+        shorter.pause, shorter.decisions = history.pause, history.decisions
+        return shorter
 
     async def __call__(self, context: ModelRequest, next: Next) -> None:
         request = context.request

@@ -13,8 +13,11 @@ from kernlet import (
     Decision,
     FunctionCall,
     FunctionCallBehavior,
+    FunctionContext,
     HistoryError,
     Image,
+    Kernel,
+    KernelFunction,
     KernelWarning,
     Message,
     ServiceError,
@@ -216,3 +219,95 @@ async def test_what_a_round_writes_grows_with_its_calls_and_no_faster(make, monk
         written.append(0)
         await make([note() for _ in range(count)], "done").send(f"t{count}", "Go.")
     assert 0 < written[1] < 15 * written[0]
+
+
+async def test_a_cancelled_workflow_is_no_success_and_begins_no_more(make, shop):
+    async def job(kernel: Kernel):
+        async def branch():
+            await kernel.invoke("Shop.pay")
+            await kernel.invoke("Shop.note")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(branch())
+        return "all done"
+
+    async def beside():
+        await shop.leave.wait()
+        await asyncio.sleep(0.2)
+
+    assistant = make([FunctionCall("p.job"), FunctionCall("p.beside")], "next")
+    assistant.kernel.add_plugin([KernelFunction.from_method(job, workflow=True), beside], "p")
+    await cancel_with_asyncio(lambda: assistant.send("t", "Go."), shop.entered)
+    shop.leave.set()
+    result = await assistant.send("t", "And?")
+    assert shop.ran == ["pay"]
+    assert "outcome unknown" in outputs(result.history)[0]
+
+
+def delegating(inner, store, **options):
+    chat = ScriptedChat(FunctionCall("functions.assistant", {"message": "Go."}), "done")
+    return Assistant(Kernel(chat, **options), plugins=[inner], store=store)
+
+
+async def test_a_delegate_with_a_thread_stops_with_its_caller(make, shop, store):
+    outer = delegating(make(FunctionCall("Shop.pay"), note()).as_function("books"), store)
+    await cancel_with_asyncio(lambda: outer.send("t", "Go."), shop.entered)
+    shop.leave.set()
+    await outer.send("t", "And?")
+    assert shop.ran == ["pay"]
+
+
+async def test_a_delegate_knows_its_caller_as_the_outer_kernel_does(make, shop, store):
+    inner = make(refund(), "settled").as_function("books")
+    outer = delegating(inner, store, identify=lambda context: context[0])
+    paused = await outer.send("t", "Go.", context=("ann", 1))
+    await outer.resume("t", approving(paused.calls), context=("ann", 2))
+    assert shop.ran == [("refund", 5, ("ann", 2))]
+
+
+@pytest.mark.parametrize("thread", [None, "books"])
+async def test_a_reader_may_leave_at_a_nested_pause(make, shop, store, thread):
+    outer = delegating(make(refund(), "settled").as_function(thread), store)
+    async with outer.send_stream("t", "Go.") as stream:
+        async for event in stream.events():
+            if event.kind == "pause":
+                break
+    assert (await outer.resume("t", {event.input.id: True})).text == "done"
+    assert len(shop.ran) == 1
+
+
+async def test_a_retry_may_bring_the_context_that_its_functions_changed(make):
+    def count(ctx: FunctionContext):
+        ctx.context["calls"] = 1
+
+    assistant, context = make(FunctionCall("p.count"), UnavailableError("down"), "ok"), {"a": 1}
+    assistant.kernel.add_plugin([count], "p")
+    with pytest.raises(UnavailableError):
+        await assistant.send("t", "Go.", context=context, message_id="1")
+    assert (await assistant.send("t", "Go.", context=context, message_id="1")).text == "ok"
+
+
+async def test_a_retry_gives_the_result_at_which_a_filter_stopped(make):
+    assistant = make([note("final"), note("other")])
+
+    @assistant.kernel.add_filter
+    async def stop(step: ModelCall, next: Next):
+        await next(step)
+        step.stop = step.call.arguments["text"] == "final"
+
+    first, again = [await assistant.send("t", "Go.", message_id="1") for _ in range(2)]
+    assert first.value == again.value != outputs(again.history)[1]
+
+
+async def test_a_thread_outlives_a_call_whose_arguments_are_refused(make):
+    def strict(request):
+        has_call = any(message.calls for message in request.messages)
+        return ContentFilterError("no") if has_call else "ok"
+
+    assistant = make(note("bad"), *[strict] * 4)
+    for text in "12":
+        with pytest.raises(ContentFilterError):
+            await assistant.send("t", text)
+    for text in "34":
+        await assistant.send("t", text)
+        assert "I called Shop.note." in last_sent(assistant)

@@ -1,7 +1,9 @@
 """Nested work pauses at any depth, and is resumed by running it again."""
 
 import asyncio
+import contextlib
 
+import pydantic
 import pytest
 
 from kernlet import (
@@ -11,12 +13,14 @@ from kernlet import (
     ChatHistory,
     ConfigurationError,
     FunctionCall,
+    HistoryError,
     Kernel,
     KernelFunction,
     RunChanged,
 )
 from kernlet.assistants import Assistant
 from kernlet.planners import HandlebarsPlan
+from kernlet.reducers import MessageReducer
 from kernlet.testing import ScriptedChat
 from tests.support.chats import AUTO, asking, outputs
 from tests.support.shop import Shop, approving, note, refund
@@ -171,3 +175,158 @@ async def test_seconds_bound_a_plan_that_never_waits():
 def test_a_workflow_must_be_async():
     with pytest.raises(ConfigurationError, match="async def"):
         KernelFunction.from_method(lambda: 1, workflow=True)
+
+
+async def slow(seconds: float) -> float:
+    await asyncio.sleep(seconds)
+    return seconds
+
+
+async def broken() -> None:
+    raise ValueError("no")
+
+
+async def with_a_timeout(kernel: Kernel):
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(0.02):
+            await kernel.invoke(slow, seconds=60)
+    return 1
+
+
+async def with_a_failed_group(kernel: Kernel):
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(kernel.invoke(slow, seconds=60))
+            group.create_task(kernel.invoke(broken))
+    except* ValueError:
+        pass
+    return 1
+
+
+async def with_a_race(kernel: Kernel):
+    second_ended = asyncio.Event()
+
+    async def runner(number: int) -> int:
+        if number == 2:
+            await second_ended.wait()
+            await asyncio.sleep(0.01)
+        second_ended.set()
+        return number
+
+    tasks = [asyncio.ensure_future(kernel.invoke(runner, number=number)) for number in (2, 1)]
+    (first,), rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    await asyncio.gather(*rest)
+    return first.result().value
+
+
+async def with_a_backoff(kernel: Kernel):
+    async def later():
+        await asyncio.sleep(0.02)
+        await kernel.invoke(slow, seconds=0)
+
+    await asyncio.gather(later(), kernel.invoke(slow, seconds=0.05))
+    return 1
+
+
+async def with_streams(kernel: Kernel):
+    def halves():
+        yield from (0.25, 0.75)
+
+    return int(sum([float(chunk.text) async for chunk in kernel.invoke_stream(halves)]))
+
+
+class Declined(Exception):
+    def __init__(self, codes):
+        super().__init__("declined")
+        self.codes = codes
+
+
+async def with_odd_errors(kernel: Kernel):
+    def decline():
+        raise Declined([1])
+
+    def validate():
+        pydantic.TypeAdapter(int).validate_python("x")
+
+    def group():
+        raise ExceptionGroup("both", [KeyError("a")])
+
+    with pytest.raises(pydantic.ValidationError):
+        await kernel.invoke(validate)
+    with pytest.raises(ExceptionGroup) as grouped:
+        await kernel.invoke(group)
+    with pytest.raises(Declined) as declined:
+        await kernel.invoke(decline)
+    return declined.value.codes[0] * len(grouped.value.subgroup(KeyError).exceptions)
+
+
+async def with_a_live_object(kernel: Kernel):
+    opened = await kernel.invoke(KernelFunction.from_method(asyncio.Lock, read_only=True))
+    return int(isinstance(opened.value, asyncio.Lock))
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        with_a_timeout,
+        with_a_failed_group,
+        with_a_race,
+        with_a_backoff,
+        with_streams,
+        with_odd_errors,
+        with_a_live_object,
+    ],
+)
+async def test_ordinary_async_code_takes_the_same_way_in_a_replay(shop, before):
+    async def job(kernel: Kernel):
+        await kernel.invoke("Shop.refund", amount=await before(kernel))
+        return (await kernel.invoke("Shop.refund", amount=2)).value
+
+    assert await to_the_end(with_job(shop, job)) == ("refunded 2", [[1], [2]])
+    assert len(shop.ran) == 2
+
+
+async def test_a_streamed_answer_is_streamed_again_in_a_replay(shop):
+    async def job(kernel: Kernel):
+        text = "".join([chunk.text async for chunk in kernel.invoke_prompt_stream("How much?")])
+        return (await kernel.invoke("Shop.refund", amount=text)).value
+
+    assert await to_the_end(with_job(shop, job, "7")) == ("refunded 7", [[7]])
+
+
+async def test_nobody_is_asked_if_the_run_could_not_go_on(shop):
+    async def job(kernel: Kernel):
+        await kernel.invoke(lambda: object())
+        await kernel.invoke("Shop.refund", amount=1)
+
+    result = await with_job(shop, job).chat(asking(), AUTO)
+    assert result.finish_reason == "stop"
+    assert "cannot be stored" in str(result.call_results[0].error)
+
+
+async def test_a_branch_that_outlives_a_pause_begins_nothing(shop):
+    async def job(kernel: Kernel):
+        async def later():
+            await shop.leave.wait()
+            await kernel.invoke("Shop.note")
+
+        await asyncio.gather(kernel.invoke("Shop.refund", amount=1), later())
+
+    kernel = with_job(shop, job)
+    paused = await kernel.chat(asking(), AUTO, context="ann")
+    shop.leave.set()
+    await asyncio.sleep(0.01)
+    assert not shop.ran
+    await kernel.chat(paused.history, AUTO, decisions=approving(paused.calls), context="ann")
+    assert sorted(shop.ran) == [("note", "", "ann"), ("refund", 1, "ann")]
+
+
+async def test_a_reduced_history_keeps_its_run_and_a_rebuilt_one_is_refused(shop):
+    kernel = with_job(shop, in_turn)
+    paused = await kernel.chat(asking(), AUTO)
+    rebuilt = ChatHistory(messages=paused.history)
+    with pytest.raises(HistoryError, match="lost the record"):
+        await kernel.chat(rebuilt, AUTO, decisions=approving(rebuilt.pending_calls))
+    reduced = await MessageReducer(2).reduce(paused.history)
+    await kernel.chat(reduced, AUTO, decisions=approving(paused.calls))
+    assert [ran[0] for ran in shop.ran] == ["note", "refund"]

@@ -5,6 +5,7 @@ import sqlite3
 from dataclasses import dataclass
 
 import pytest
+from msgspec.structs import replace
 
 from kernlet import (
     ApprovalRequired,
@@ -16,8 +17,9 @@ from kernlet import (
     FunctionCallBehavior,
     HistoryError,
     Kernel,
+    KernelFunction,
 )
-from kernlet.filters import Invocation, Next
+from kernlet.filters import Invocation, ModelCall, Next
 from kernlet.testing import ScriptedChat
 from tests.support.chats import AUTO, asking, outputs
 from tests.support.shop import Shop, approving, note, refund
@@ -140,3 +142,44 @@ async def test_a_round_of_too_many_calls_runs_none(shop):
     with pytest.raises(BudgetExceeded, match="10,000"):
         await Kernel(ScriptedChat(many), plugins=[shop]).chat(asking(), AUTO)
     assert not shop.ran
+
+
+async def test_a_contexts_private_attributes_count(shop):
+    class Session:
+        def __init__(self, user):
+            self.tenant, self._user = "acme", user
+
+    kernel = Kernel(ScriptedChat(refund(), "done"), plugins=[shop])
+    history, decisions = await paused(kernel, context=Session("ann"))
+    with pytest.raises(ContextMismatch):
+        await kernel.chat(history, AUTO, decisions=decisions, context=Session("bob"))
+    assert (await kernel.chat(history, AUTO, decisions=decisions, context=Session("ann"))).text
+
+
+@pytest.mark.parametrize("then", [{"name": "functions.wire"}, {"arguments": {"amount": 500}}])
+async def test_a_filters_second_try_is_not_covered_by_the_first_approval(shop, then):
+    async def again(step: ModelCall, next: Next):
+        await next(step)
+        step.call = replace(step.call, **then)
+        await next(step)
+
+    wire = KernelFunction.from_method(shop.refund, name="wire")
+    kernel = Kernel(ScriptedChat(refund(5)), plugins=[shop, wire], filters=[again])
+    history, decisions = await paused(kernel)
+    with pytest.raises(ApprovalRequired):
+        await kernel.chat(history, AUTO, decisions=decisions)
+    assert shop.ran == [("refund", 5, None)]
+
+
+async def test_a_paused_round_keeps_the_functions_that_its_hook_chose(shop):
+    numbers = []
+
+    def choose(round):
+        numbers.append(round.number)
+        round.functions = ["Shop.refund" if round.number == 1 else "Shop.note"]
+
+    kernel = Kernel(ScriptedChat(note(), refund(), "done"), plugins=[shop])
+    narrow = {"function_call_behavior": FunctionCallBehavior.auto("Shop.note")}
+    history, decisions = await paused(kernel, narrow, before_round=choose)
+    await kernel.chat(history, narrow, decisions=decisions, before_round=choose)
+    assert (numbers, len(shop.ran)) == ([0, 1, 2], 2)

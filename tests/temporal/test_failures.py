@@ -219,3 +219,18 @@ async def test_a_template_that_picks_at_random_replays(provider, runs, serve, qu
     history = await run.handle.fetch_history()
     for _ in range(5):
         await create_replayer(kernel).replay_workflow(history)
+
+
+async def test_a_workflow_catches_a_steps_error_by_its_class(runs, serve, queue):
+    def fail():
+        raise KeyError("a secret")
+
+    async def careful(kernel: Kernel) -> str:
+        try:
+            await kernel.invoke("functions.fail")
+        except KeyError as error:
+            return str(error)
+
+    await serve(Kernel(plugins=[fail, KernelFunction.from_method(careful, workflow=True)]))
+    said = (await (await runs.invoke(queue, "functions.careful")).result()).value
+    assert "KeyError" in said and "secret" not in said

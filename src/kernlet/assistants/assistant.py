@@ -233,12 +233,17 @@ class Assistant(Generic[ContextT]):
         assert step.run is not None
         pauses = step.may_pause and not (step.run.approver or self.kernel.approver)
         settings = PromptExecutionSettings(on_approval="pause" if pauses else None)
-        result: FunctionResult[Any] = await self.send(
-            thread, values["message"], values, settings=settings, message_id=step.key
-        )
+
+        def turn(arguments: Mapping[str, Any] | None = None) -> TurnRunner:
+            runner = self._turn(thread, settings, None, None, arguments)
+            runner.outer = step.run.journal if step.run else None
+            return runner
+
+        result = await _sending(turn(values), values["message"], step.key).run()
         while result.finish_reason == "approval":
-            call = result.calls[0]
-            result = await self.resume(thread, {call.id: relay(step, call)}, settings=settings)
+            call, resumed = result.calls[0], turn()
+            resumed.decisions = {call.id: relay(step, call)}
+            result = await resumed.run()
         return result
 
     def _settings_for(self, caller: SettingsLike) -> PromptExecutionSettings:

@@ -1,6 +1,6 @@
 """Keeps a thread sendable: within the model's context, and without what was refused."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from kernlet.reducers import TokenReducer
 from kernlet.tokens import estimate_request
 
 _RESULT_LEFT_OUT = "The function ran, but the provider refused its result, so that is left out."
+_TURN_LEFT_OUT = "[A turn was here, which the provider refused.]"
 _FILE_LEFT_OUT = "[A file was here, which can no longer be fetched.]"
 
 
@@ -34,14 +35,22 @@ def is_refusal(error: BaseException) -> bool:
     return error.status in (400, 415, 422) and not error.retryable
 
 
-def without_refused(history: ChatHistory, refused: Iterable[Turn]) -> list[Message]:
+def without_refused(history: ChatHistory, refused: Sequence[Turn]) -> list[Message]:
     """The thread as it is sent. A refused turn is left out, unless its calls have run.
 
-    Then the model must know of them, so only the results that it was last sent are left out.
+    Then the model must know of them, so only the results that it was last sent are left out. If
+    the next turn is refused too, the fault may lie in the calls, so only their names are kept.
     """
     messages: list[Message | None] = list(history)
+    starts = {turn.start for turn in refused}
     for turn in refused:
         with_calls = [at for at in range(turn.start, turn.end) if history[at].calls]
+        if with_calls and turn.end in starts:
+            names = dict.fromkeys(call.name for at in with_calls for call in history[at].calls)
+            messages[turn.start : turn.end] = [None] * (turn.end - turn.start)
+            messages[turn.start] = Message.of("user", _TURN_LEFT_OUT)
+            messages[turn.start + 1] = Message.of("assistant", f"I called {', '.join(names)}.")
+            continue
         for at in range(with_calls[-1] + 1 if with_calls else turn.start, turn.end):
             messages[at] = None
             if output := history[at].output:

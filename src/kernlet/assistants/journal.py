@@ -60,6 +60,7 @@ class ThreadJournal(Journal):
         ended = Turn(turn.start, self._writer.length, turn.message_id, turn.assistant, reason)
         ended.requests = [charge.request for charge in self.charges if charge.request]
         ended.decisions, ended.refused = self.decided_calls(), turn.refused
+        ended.stopped_at = self.stopped_at
         async with self._one_commit:
             await self._store(ended)
 

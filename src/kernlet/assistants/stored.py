@@ -46,6 +46,7 @@ class Turn(msgspec.Struct, omit_defaults=True):
         requests: The usage of each of its requests, at any depth.
         decisions: Each call that was approved or refused in it, with who decided and when.
         refused: The provider refused it, so what it refused is left out of later requests.
+        stopped_at: The id of the call at which a filter ended it.
     """
 
     start: int
@@ -56,6 +57,7 @@ class Turn(msgspec.Struct, omit_defaults=True):
     requests: list[RequestUsage] = []
     decisions: list[DecidedCall] = []
     refused: bool = False
+    stopped_at: str | None = None
 
     @property
     def usage(self) -> Usage:

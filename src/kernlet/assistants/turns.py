@@ -34,7 +34,7 @@ from kernlet.calling.output import Output
 from kernlet.calling.resumption import call_path, resumed_offer, take_decisions
 from kernlet.contents import Chunk, Emit
 from kernlet.functions.collection import Offer
-from kernlet.run.journal import new_terms
+from kernlet.run.journal import Journal, new_terms
 from kernlet.run.run import Run, current_run, is_nested
 from kernlet.schema.coercion import Mismatch
 from kernlet.storage import StorageError
@@ -52,6 +52,7 @@ class TurnRunner:
         budget: What the caller asked for in this call. It changes the limits of a resumed turn.
         instructions: Renders them for a message.
         grace: Seconds that a call which has begun is given to finish after a cancellation.
+        outer: The journal of the run that has delegated this turn.
     """
 
     kernel: Kernel
@@ -67,6 +68,8 @@ class TurnRunner:
     message: Message | None = None
     message_id: str | None = None
     decisions: Mapping[str, Decision] = field(default_factory=dict)
+    outer: Journal | None = None
+    _identify: Callable[[Any], object] | None = None
     _emit: Emit | None = None
     _journal: ThreadJournal | None = None
     _stopping: bool = False
@@ -78,8 +81,11 @@ class TurnRunner:
         then winds up by itself, and holds its thread until it has.
         """
         self._emit = emit
-        if self.context is None and (parent := current_run()):
-            self.context = parent.context
+        self._identify = self.kernel.identify
+        if parent := current_run():
+            self._identify = self._identify or parent.identify
+            if self.context is None:
+                self.context = parent.context
         task = asyncio.ensure_future(self._run_locked())
         try:
             return await asyncio.shield(task)
@@ -134,7 +140,7 @@ class TurnRunner:
         turn = OpenTurn([], new_terms(), writer.length, self.message_id, self.name)
         turn.terms.offer, turn.terms.budget = self._offer().names, self.settings.budget
         journal = self._keep(writer, turn)
-        journal.note_caller(self.kernel.identity_of(self.context))
+        journal.note_caller(self._caller())
         journal.check_going()
 
         async def work() -> FunctionResult[Any]:
@@ -149,7 +155,7 @@ class TurnRunner:
         turn = writer.found.turn
         assert turn is not None
         journal = self._keep(writer, turn)
-        journal.check_caller(self.kernel.identity_of(self.context))
+        journal.check_caller(self._caller())
         terms = turn.terms
         if terms.offer is None:  # it was stored before turns kept their terms
             terms.offer, terms.budget = self._offer().names, self.settings.budget
@@ -179,11 +185,7 @@ class TurnRunner:
         self._refuse_if_waiting(journal)
         whole = ChatHistory(messages=(*turn.instructions, *history))
         known = turn.terms.callers is not None
-        if (
-            whole.unanswered_calls
-            and known
-            and journal.is_for(self.kernel.identity_of(self.context))
-        ):
+        if whole.unanswered_calls and known and journal.is_for(self._caller()):
             with contextlib.suppress(RunChanged, BudgetExceeded):
                 await self._in_run(journal, self._conversation(journal, whole).finish_calls)
             if journal.waiting:
@@ -194,11 +196,13 @@ class TurnRunner:
             whole.add(result := stopped_call(call, begun=begun))
             journal.say(result)
         await journal.end_turn(None)
-        history = ChatHistory(messages=whole[len(turn.instructions) :])
+        stored = ChatHistory(messages=writer.found.history)
+        for message in writer.log:
+            stored.add(message)
+        refused = list(writer.found.refused)
         if turn.refused:
-            start = len(history) - (writer.length - turn.start)
-            return ChatHistory(messages=without_refused(history, [Turn(start, len(history))]))
-        return history
+            refused.append(Turn(turn.start, len(stored)))
+        return ChatHistory(messages=without_refused(stored, refused))
 
     def _refuse_if_waiting(self, journal: ThreadJournal) -> None:
         if waiting := [f"{call.name} ({call.id})" for call in journal.waiting_calls()]:
@@ -209,8 +213,11 @@ class TurnRunner:
 
     def _keep(self, writer: Writer, turn: OpenTurn) -> ThreadJournal:
         self._journal = ThreadJournal(writer, turn)
-        self._journal.stopping = self._stopping
+        self._journal.stopping, self._journal.outer = self._stopping, self.outer
         return self._journal
+
+    def _caller(self) -> object:
+        return Run(self.context, identify=self._identify).caller
 
     def _offer(self) -> Offer:
         behavior = self.settings.function_call_behavior
@@ -251,6 +258,7 @@ class TurnRunner:
         except (Exception, asyncio.CancelledError) as error:
             if journal.accepted:
                 journal.turn.refused = is_refusal(error)
+                journal.note_caller(self._caller())  # its functions may have changed the context
                 # The next writer recovers what cannot be stored now, as it would after a crash.
                 with contextlib.suppress(StorageError, HistoryError):
                     await journal.close()
@@ -282,6 +290,9 @@ class TurnRunner:
                 "Send its message again, under a new id if it had one."
             )
         last = history[turn.end - 1]
+        for message in history[turn.start : turn.end] if turn.stopped_at else ():
+            if message.output and message.output.call_id == turn.stopped_at:
+                last = message
         value: Any = last.text
         if self.output is not None:
             try:

@@ -116,9 +116,10 @@ class CallRunner:
     ) -> CallResult:
         """Run a call here, with its filters."""
         asked = step.call
+        earlier: list[Invocation] = []  # a filter may run it more than once
 
         async def attempt(step: ModelCall) -> None:
-            step.result = await self._attempt(step, asked, record, key or asked.key, path)
+            step.result = await self._attempt(step, asked, record, key or asked.key, path, earlier)
 
         await step.kernel.filters.run(step, attempt)
         result = step.result
@@ -131,7 +132,13 @@ class CallRunner:
         return result
 
     async def _attempt(
-        self, step: ModelCall, asked: FunctionCall, record: Step | None, key: str | None, path: str
+        self,
+        step: ModelCall,
+        asked: FunctionCall,
+        record: Step | None,
+        key: str | None,
+        path: str,
+        earlier: list[Invocation],
     ) -> CallResult:
         call = step.call
         function = self.functions.get(call.name) if call.offered else None
@@ -158,9 +165,14 @@ class CallRunner:
             record=record,
             path=path,
             guard_writes=step.kernel.approval == "writes" and not self.from_client,
-            may_pause=self.may_pause,
+            # A resumption would repeat what has already run.
+            may_pause=self.may_pause and not any(each.started for each in earlier),
+            approved=[
+                pair for each in earlier if each.function is function for pair in each.approved
+            ],
             on_start=self.on_begin and functools.partial(self.on_begin, asked),
         )
+        earlier.append(invocation)
         try:
             result = await run_function(invocation)
         except RunStopped:

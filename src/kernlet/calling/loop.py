@@ -18,7 +18,13 @@ from kernlet.calling.calls import CallRunner
 from kernlet.calling.ledger import Ledger
 from kernlet.calling.output import MAX_REPAIRS, Output, repair_request
 from kernlet.calling.requests import ask, opening_messages, with_fresh_ids, with_keys
-from kernlet.calling.resumption import call_path, resumed_offer, take_decisions, wait_as_they_are
+from kernlet.calling.resumption import (
+    call_path,
+    check_not_begun,
+    resumed_offer,
+    take_decisions,
+    wait_as_they_are,
+)
 from kernlet.calling.rounds import CallRound
 from kernlet.calling.text import as_chat
 from kernlet.contents import (
@@ -40,6 +46,7 @@ from kernlet.errors import (
     report,
 )
 from kernlet.filters import ModelRequest
+from kernlet.functions.collection import Offer
 from kernlet.functions.invocation import may_pause
 from kernlet.run import steps
 from kernlet.run.fingerprints import fingerprint
@@ -67,7 +74,7 @@ class Round:
     """What a `before_round` hook is given. It may change the last four, for this round.
 
     Attributes:
-        number: How many requests this conversation has made since it began or was resumed.
+        number: How many requests this conversation has made.
         results: How the calls of the round before ended.
         functions: Functions, plugins or names to offer. `None` is what the settings offer.
         instructions: Messages that are sent before the history, and are not added to it.
@@ -132,12 +139,13 @@ class Conversation:
             history,
             on_approval=settings.on_approval,
             approver=kernel.approver,
+            identify=kernel.identify,
         )
         self._ledger = Ledger(history)
         self._runner = CallRunner(self._offer.functions, variables, on_begin=self._ledger.begin)
         self._outermost, self._stored, self._name, self._id = outermost, journal, name, id
         self._path = ""  # of its step, if it is nested
-        self._round = self._results_told = 0
+        self._round = self._results_told = self._earlier_requests = 0
         self._results: list[CallResult] = []
 
     async def run(
@@ -212,23 +220,26 @@ class Conversation:
     def _take_up(self, decisions: dict[str, Decision]) -> None:
         """Hold the run to its terms, and record the decisions. Nothing changes if this raises."""
         history, journal, kernel = self._history, self._journal, self._kernel
+        self._earlier_requests = journal.terms.requests
         if journal.terms.offer is not None:
             given = self._offer if self._settings.function_call_behavior else None
             self._offer = resumed_offer(journal, kernel, given)
         if self._stored:
             return
         if history.pause:
-            journal.check_caller(kernel.identity_of(self._run.context))
+            journal.check_caller(self._run.caller)
             open_paths = set(map(call_path, history.unanswered_calls))
             journal.withdraw(journal.waiting_by_call().keys() - open_paths)  # answered by hand
         else:
             journal.terms.offer = self._offer.names
             if self._outermost and (self._offer.functions or self._before_round):
-                journal.note_caller(kernel.identity_of(self._run.context))
+                journal.note_caller(self._run.caller)
         if decisions or history.unanswered_calls:
             calls = history.unanswered_calls
-            wait_as_they_are(journal, [c for c in calls if call_path(c) not in journal.steps])
-            take_decisions(journal, decisions, history, kernel, self._offer)
+            unrecorded = [call for call in calls if call_path(call) not in journal.steps]
+            check_not_begun([call for call in unrecorded if call.id in decisions], self._offer)
+            wait_as_they_are(journal, unrecorded)
+            take_decisions(journal, decisions, history, kernel, self._paused_offer())
             if journal.waiting:
                 raise _undecided([f"{call.name} ({call.id})" for call in journal.waiting_calls()])
         history.pause = None
@@ -237,9 +248,19 @@ class Conversation:
         calls = self._history.unanswered_calls
         if not calls:
             return None
-        if self._before_round:
-            await self._choose()  # the functions among which these calls were made
-        return await self._call(calls, Reply(Message("assistant")))
+        self._runner.functions = self._paused_offer().functions
+        try:
+            return await self._call(calls, Reply(Message("assistant")))
+        finally:
+            self._runner.functions = self._offer.functions
+
+    def _paused_offer(self) -> Offer:
+        """The functions among which the open calls were made."""
+        names = self._journal.terms.round_offer
+        if names is None:
+            return self._offer
+        known = {**self._kernel.plugins.functions, **self._offer.functions}
+        return Offer(known[name] for name in names if name in known)
 
     async def _converse(self) -> FunctionResult[Any]:
         if ended := await self._resume():
@@ -292,7 +313,13 @@ class Conversation:
         assert self._before_round is not None
         results = self._results[self._results_told :]
         self._results_told = len(self._results)
-        chosen = Round(self._round, self._history, results, self._run.context, self._own_service)
+        chosen = Round(
+            self._earlier_requests + self._round,
+            self._history,
+            results,
+            self._run.context,
+            self._own_service,
+        )
         if inspect.isawaitable(choosing := self._before_round(chosen)):
             await choosing
         self._round_offer = self._offer
@@ -307,9 +334,15 @@ class Conversation:
         journal, run = self._journal, self._run
         record = journal.step(f"{self._path}/#{self._round}", "request")
         if record.reply is not None:
+            if text := record.reply.message.text:
+                await self._tell([Chunk(text, round=self._round)])
             return record
         await journal.commit()
         journal.check_going()
+        if not self._path:
+            journal.terms.requests = self._earlier_requests + self._round + 1
+            own = chosen is not None and chosen.functions is not None
+            journal.terms.round_offer = self._round_offer.names if own else None
         record.final = out_of_rounds or not run.has_rounds_left()
         service, tools = self._service, self._offer.tools
         messages = opening_messages(self._history, self._settings)

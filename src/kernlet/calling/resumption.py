@@ -60,6 +60,19 @@ def take_decisions(
             journal.decide(id, decision)
 
 
+def check_not_begun(calls: list[FunctionCall], offer: Offer) -> None:
+    """Refuse a call with no record, if it can only have paused at a step inside it."""
+    for call in calls:
+        function = offer.functions.get(call.name)
+        if function is None or function.approval_rule or call.key:
+            continue
+        if function.composite or function.kernel:
+            raise HistoryError(
+                f"{call.name} was paused part of the way through, but this history has lost the "
+                "record of that. Keep a paused history with `to_json` or `copy`."
+            )
+
+
 def wait_as_they_are(journal: Journal, calls: list[FunctionCall]) -> None:
     """Make calls that have no record wait under their own ids, as the model made them.
 

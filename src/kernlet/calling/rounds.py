@@ -11,7 +11,7 @@ from kernlet.calling.ledger import Ledger
 from kernlet.contents import CallResult, Chunk, Emit, FunctionCall
 from kernlet.errors import RunChanged
 from kernlet.filters import ModelCall
-from kernlet.run.journal import Journal, Paused
+from kernlet.run.journal import Journal, Paused, paths_around
 from kernlet.run.records import Step
 from kernlet.run.replay import child_path
 from kernlet.run.run import Run
@@ -77,6 +77,8 @@ class CallRound:
             if step.stop and outcome is not None:
                 self._close(pairs, keep_waiting=False)
                 self.stopped_at = outcome
+                if not self.path:
+                    journal.stopped_at = outcome.call.id
                 return
         if len(self.results) < len(calls):
             if self.path:
@@ -103,12 +105,16 @@ class CallRound:
         if record.output is not None:
             result, step.stop = recorded_result(call, record), record.stop
             self.ledger.write(call, result.to_message())
+            if self.emit and self.path:
+                await self.emit([Chunk(result=result, round=self.number)])
             return result
         path = child_path(run.path, call.id) if run.listener else ""
         run.tell("call", path, call.name, input=call)
         try:
             result = await self.runner.take(step, run, record, path)
         except Paused:
+            if journal.untold and not (self.path or run.nested):
+                self._tell_of_pauses(record)
             return None
         except Exception as error:
             run.tell("end", path, call.name, error=error)
@@ -126,6 +132,16 @@ class CallRound:
             await self.emit([Chunk(result=result, round=self.number)])
         return result
 
+    def _tell_of_pauses(self, record: Step) -> None:
+        """Only now is the pause on record, so that a reader who leaves at it can resume."""
+        journal = self._journal
+        for id, path in list(journal.untold.items()):
+            step = journal.waiting.get(id)
+            if step and record.path in paths_around(step.path):
+                del journal.untold[id]
+                call = step.approvals[-1].call
+                self.run.tell("pause", path, call.name, input=call)
+
     def _close(self, pairs: list[tuple[FunctionCall, Step]], *, keep_waiting: bool) -> None:
         """Answer the calls that have no result as the ledger has them, so that none runs later."""
         journal, closed = self._journal, set()
@@ -142,6 +158,6 @@ class CallRound:
         journal = self._journal
         unfinished = {record.path: call for call, record in pairs if record.state != "done"}
         self.ledger.leave(unfinished.values())
-        journal.note_caller(self.kernel.identity_of(self.run.context))
+        journal.note_caller(self.run.caller)
         self.ledger.history.pause = pause = journal.as_pause(unfinished)
         return [shown for call in unfinished.values() for shown in pause.waiting.get(call.id, ())]

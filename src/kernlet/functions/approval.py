@@ -76,7 +76,7 @@ def apply_decisions(step: Invocation, record: Step) -> None:
     if refusal := refusal_of(record):
         raise refusal.refusal(step.function.qualified_name)
     edits: Values = {}
-    for approval in _own_approvals(record):
+    for approval in _approvals_for(step, record):
         decision = approval.decision
         if decision is None:
             continue
@@ -93,7 +93,7 @@ async def approved_values(step: Invocation, values: Values) -> Values:
             return approved.copy()
     decided = None
     if step.record and not step.approved:
-        decided = next(reversed(_own_approvals(step.record)), None)
+        decided = next(reversed(_approvals_for(step, step.record)), None)
     if decided is None and not await _needs_approval(step, values):
         return values
     approved_now = _covered(decided, step.function, values) if decided else None
@@ -134,6 +134,12 @@ async def ask_approver(approver: Approver, call: FunctionCall, context: Any) -> 
 
 def _own_approvals(record: Step) -> list[Approval]:
     return [approval for approval in record.approvals if approval.relayed is None]
+
+
+def _approvals_for(step: Invocation, record: Step) -> list[Approval]:
+    """A filter may turn a model's call to another function, which its approval does not cover."""
+    name = step.function.qualified_name
+    return [approval for approval in _own_approvals(record) if approval.call.name == name]
 
 
 async def _needs_approval(step: Invocation, values: Values) -> bool:
@@ -204,7 +210,8 @@ def _pause(step: Invocation, question: Approval) -> Paused:
     run = step.run
     assert run is not None and run.journal is not None and step.record is not None
     call = run.journal.ask(step.record, question)
-    run.tell("pause", run.path, call.name, input=call)
+    if run.listener:
+        run.journal.untold[call.id] = run.path
     return Paused()
 
 

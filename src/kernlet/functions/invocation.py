@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 from collections.abc import Awaitable
 from typing import Any
 
 from msgspec.structs import replace
 
-from kernlet.contents import FunctionResult
+from kernlet.contents import Chunk, Emit, FunctionResult
 from kernlet.errors import ArgumentError, FunctionTimeout
 from kernlet.filters import Invocation
 from kernlet.filters.chain import no_outcome
@@ -62,13 +63,19 @@ async def _recorded(step: Invocation, parent: Run, counted: bool) -> FunctionRes
         if journal.workers:
             result: FunctionResult[Any] = await journal.workers.invoke(attempt)
             return result
-        if function.composite:  # its own steps are recorded, so its result can be made again
-            return await run_function(attempt)
         if record.state == "done":
-            return _recorded_result(attempt, record)
+            return await _recorded_result(attempt, record)
+        streamed: list[str] = []
+        if step.emit:
+            attempt.emit = functools.partial(_note_and_emit, streamed, step.emit)
         result = await run_function(attempt)
-        with contextlib.suppress(ArgumentError):
-            record.value = Value.of(result.value)
+        if record.replayed:  # its own steps are recorded, so its result can be made again
+            return result
+        try:
+            record.value, record.chunks = Value.of(result.value), streamed
+        except ArgumentError:
+            if function.idempotent:  # it stays begun, and so is run again
+                return result
         journal.end(record)
         await journal.commit()
         return result
@@ -89,12 +96,19 @@ def _arguments_read(step: Invocation) -> dict[str, Any]:
     return {name: value for name, value in step.arguments.items() if name.casefold() in read}
 
 
-def _recorded_result(step: Invocation, record: Step) -> FunctionResult[Any]:
+async def _note_and_emit(texts: list[str], emit: Emit, chunks: list[Chunk]) -> None:
+    texts += [chunk.text for chunk in chunks if chunk.text]
+    await emit(chunks)
+
+
+async def _recorded_result(step: Invocation, record: Step) -> FunctionResult[Any]:
     if record.value is None:
         raise ArgumentError(
             f"{record.name} ran before the run was resumed, but its result could not be stored. "
             "Have it return plain data, a dataclass or a class with a `kernlet.converter`."
         )
+    if step.emit and record.chunks:
+        await step.emit([Chunk(text) for text in record.chunks])
     return FunctionResult(record.value.read(step.function))
 
 
@@ -109,6 +123,7 @@ async def run_function(step: Invocation) -> FunctionResult[Any]:
         record=record,
         on_approval=settings.on_approval,
         approver=step.kernel.approver,
+        identify=step.kernel.identify,
         path=step.path,
     ) as run:
         step.run, step.context = run, run.context
@@ -198,7 +213,7 @@ async def _begin(step: Invocation, record: Step, journal: Journal) -> None:
 async def _replay(step: Invocation, values: dict[str, Any], run: Run, record: Step) -> Any:
     journal = run.journal
     assert journal is not None
-    run.catches_errors = step.function.workflow
+    run.in_workflow = step.function.workflow
     if journal.workers:  # which have their own source of chance
         return await steps.replayed(run, step.function.call(step, values))
     chosen = randomness.set(random.Random(journal.key_of(record)))

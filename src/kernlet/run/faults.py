@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -20,7 +20,10 @@ def storable(text: str, limit: int = 10_000) -> str:
 
 
 class Fault(msgspec.Struct, omit_defaults=True):
-    """`arguments` are those of an error that is not one of Kernlet's, if they are to be kept."""
+    """The last three are for an error that is not one of Kernlet's, if its text is to be kept.
+
+    It is made again as `pickle` would: from `arguments`, by its class or by its method `maker`.
+    """
 
     kind: str
     message: str
@@ -28,11 +31,16 @@ class Fault(msgspec.Struct, omit_defaults=True):
     problems: list[Fault] = []
     notes: list[str] = []
     arguments: Value | None = None
+    maker: str = ""
+    attributes: dict[str, Value] = {}
 
     @classmethod
     def of(cls, error: BaseException, *, with_text: bool = False) -> Fault:
         """The text of a foreign error may hold a secret, so it is kept only `with_text`."""
         kind = next(k for k in type(error).__mro__ if loaded_class(class_name(k)) is k)
+        if isinstance(error, ExceptionGroup):
+            inner = [cls.of(each, with_text=with_text) for each in error.exceptions]
+            return cls(class_name(kind), storable(error.message) if with_text else "", {}, inner)
         if not isinstance(error, KernelError) and not with_text:
             return cls(class_name(kind), "Its text was not recorded.")
         fields: dict[str, Any] = {
@@ -48,24 +56,46 @@ class Fault(msgspec.Struct, omit_defaults=True):
             fault.problems = [cls.of(problem) for problem in getattr(error, "problems", ())[:20]]
         else:
             fault.message = storable(str(error))
-            with contextlib.suppress(ArgumentError):
-                fault.arguments = Value.of(error.__reduce__()[1])
+            fault._keep_foreign(error)
         return fault
 
+    def _keep_foreign(self, error: BaseException) -> None:
+        with contextlib.suppress(Exception):  # not every class can be pickled
+            maker, arguments = cast(Any, error.__reduce__())[:2]
+            self.maker = "" if isinstance(maker, type) else maker.__name__
+            self.arguments = Value.of(arguments)
+        for name in vars(error).keys() - self.fields.keys() - {"__notes__"}:
+            with contextlib.suppress(ArgumentError):
+                self.attributes[name] = Value.of(vars(error)[name])
+
     def error(self) -> Exception:
+        """It never fails. A class that cannot be made again gives way to its nearest base."""
         kind = loaded_class(self.kind)
         if not (kind and issubclass(kind, Exception)):
             kind = KernelError
-        error: Exception = kind.__new__(kind)
-        error.args = (self.message,)
-        if self.arguments:
-            with contextlib.suppress(Exception):  # not every class takes its own `args` back
-                error = kind(*self.arguments.read())
+        error = next(each for each in map(self._instance, kind.__mro__) if each is not None)
         vars(error).update(self.fields)
-        if self.problems:
+        for name, value in self.attributes.items():
+            vars(error)[name] = value.read()
+        if self.problems and isinstance(error, KernelError):
             vars(error)["problems"] = [problem.error() for problem in self.problems]
         if isinstance(call := self.fields.get("call"), list):
             vars(error)["call"] = FunctionCall(*call)
         for note in self.notes:
             error.add_note(note)
+        return error
+
+    def _instance(self, kind: Any) -> Exception | None:
+        if not issubclass(kind, Exception):
+            return None
+        error: Exception | None = None
+        with contextlib.suppress(Exception):  # not every class takes its own `args` back
+            if issubclass(kind, ExceptionGroup):
+                error = kind(self.message, [problem.error() for problem in self.problems])
+            elif self.arguments:
+                error = (getattr(kind, self.maker) if self.maker else kind)(*self.arguments.read())
+        if error is None:
+            with contextlib.suppress(Exception):
+                error = cast(Exception, kind.__new__(kind))
+                error.args = (self.message,)
         return error

@@ -17,12 +17,14 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]
 
 
-def fingerprint(value: Any, salt: str = "", *, max_items: int | None = None) -> str:
+def fingerprint(
+    value: Any, salt: str = "", *, max_items: int | None = None, private: bool = False
+) -> str:
     """A digest of a value's data.
 
-    An object counts by its public attributes, or by all of them if it has none that is public. It
-    may be a live one, such as a connection, so objects are followed only three deep, and a
-    collection of more than `max_items` counts only by its type.
+    An object counts by its public attributes, or by all of them if it has none that is public or
+    `private` is set. It may be a live one, such as a connection, so objects are followed only three
+    deep, and a collection of more than `max_items` counts only by its type.
     """
     inside: set[int] = set()
 
@@ -56,7 +58,7 @@ def fingerprint(value: Any, salt: str = "", *, max_items: int | None = None) -> 
             depth += 1
         if depth > _MAX_OBJECT_DEPTH:
             return name
-        return name, describe(_attributes(value), depth)
+        return name, describe(_attributes(value, private), depth)
 
     return digest(salt, describe(value, 0))
 
@@ -66,14 +68,16 @@ def _is_record(kind: type) -> bool:
     return dataclasses.is_dataclass(kind) or any(hasattr(kind, name) for name in named)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def _attributes(value: Any, private: bool) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if not hasattr(value, "__struct_fields__"):  # whose other attributes are caches
         found.update(getattr(value, "__dict__", {}))
     for base in type(value).__mro__:
         slots = vars(base).get("__slots__", ())
         for name in [slots] if isinstance(slots, str) else slots:
-            if not name.startswith("__"):
+            if not name.startswith("__") or name == "__pydantic_private__":
                 found[name] = getattr(value, name, None)
+            elif not name.endswith("__"):  # Python has put its class's name before it
+                found[name] = getattr(value, f"_{base.__name__.lstrip('_')}{name}", None)
     public = {name: item for name, item in found.items() if not str(name).startswith("_")}
-    return public or found
+    return found if private or not public else public

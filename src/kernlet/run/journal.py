@@ -58,10 +58,15 @@ class Journal:
         workers: Where requests and functions run, if that is not in this process.
         waiting: The steps that wait for a decision, by the id that it must name.
         stopping: The run has been cancelled, so nothing more may begin.
+        outer: That of the run which has delegated to this one, and whose cancellation stops it.
+        stopped_at: The id of the call at which a filter ended the run.
+        untold: The event path of each waiting call that the run's listener has yet to hear of.
     """
 
     workers: Any = None
     stopping = False
+    outer: Journal | None = None
+    stopped_at: str | None = None
 
     def __init__(
         self, terms: Terms | None = None, steps: Iterable[Step] = (), charges: Iterable[Charge] = ()
@@ -70,6 +75,7 @@ class Journal:
         self.steps: dict[str, Step] = {}
         self.charges = list(charges)
         self.waiting: dict[str, Step] = {}
+        self.untold: dict[str, str] = {}
         self.has_approvals = False
         self._earlier_charges = len(self.charges)
         self._siblings: dict[str, Siblings] = {}
@@ -134,8 +140,11 @@ class Journal:
         return step.key or f"key_{digest(self.terms.id, step.path)}"
 
     def check_going(self) -> None:
-        if self.stopping:
+        if self.is_stopping():
             raise asyncio.CancelledError
+
+    def is_stopping(self) -> bool:
+        return self.stopping or (self.outer is not None and self.outer.is_stopping())
 
     def spent_under(self, path: str) -> Sequence[Charge]:
         """What a step had been charged, with all that is nested in it, before this resumption."""
@@ -209,7 +218,7 @@ class Journal:
     # The caller.
 
     def _caller(self, identity: Any) -> str:
-        return fingerprint(identity, self.terms.id, max_items=_MAX_CONTEXT_ITEMS)
+        return fingerprint(identity, self.terms.id, max_items=_MAX_CONTEXT_ITEMS, private=True)
 
     def note_caller(self, identity: Any) -> None:
         """Keep a fingerprint of the caller's context. The context itself may hold secrets."""

@@ -26,12 +26,16 @@ class Terms(Record):
         callers: Fingerprints of the caller's context, as it was at the start and at each pause.
             It is empty if there was none, and `None` if that is unknown.
         offer: The names of the functions that the model was offered, if they are known.
+        round_offer: Those that `before_round` chose for the round that is paused, if it did.
+        requests: How many requests its own conversation had made when it was last paused.
     """
 
     id: str
     callers: list[str] | None = None
     offer: list[str] | None = None
     budget: Budget | None = None
+    round_offer: list[str] | None = None
+    requests: int = 0
 
 
 class Approval(Record):
@@ -70,6 +74,10 @@ class Step(Record):
         counted: The calls of the reply have been counted toward the budget.
         output: The outcome of a model's call. With `stop`, a filter ended the loop there.
         value: What the function returned, unless that cannot be stored.
+        chunks: The texts that it streamed, if its caller read it as a stream.
+        at: How many seconds the workflow around it had run when it began, or when it ended.
+        order: Its place among that workflow's steps, in the order in which they ended.
+        cancelled: That workflow cancelled it, as with a timeout, and went on.
     """
 
     path: str
@@ -86,6 +94,10 @@ class Step(Record):
     stop: bool = False
     value: Value | None = None
     fault: Fault | None = None
+    chunks: list[str] = []
+    at: float = 0
+    order: int | None = None
+    cancelled: bool = False
 
 
 class Charge(Record, gc=False):

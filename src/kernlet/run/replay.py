@@ -1,20 +1,25 @@
 """Matches the steps that a function takes, when it is run again, with those that were recorded.
 
 Steps that run side by side end in any order, so the order in which the next ones begin may differ
-in a replay. A step is therefore known by its name and arguments, and not by its position.
+in a replay. A step is therefore known by its name and arguments, and not by its position. A
+workflow may act on which step ended first, so it is given their outcomes in the recorded order.
 """
 
 import asyncio
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 from urllib.parse import quote
 
-from kernlet.errors import RunChanged
+from kernlet.errors import ArgumentError, RunChanged
 from kernlet.run.records import Step
 
 # A task that has been woken may take a few turns of the event loop to reach its next step.
 _QUIET_TURNS = 20
+_TURNS_BETWEEN_ENDINGS = 5
+# A workflow may sleep on its way to a step. It is given as long as it took before, and this.
+_SPARE_SECONDS = 0.25
 
 
 def child_path(parent: str, name: str) -> str:
@@ -28,14 +33,35 @@ class Siblings:
     Attributes:
         paused: One of them has paused, so no new one may begin, whatever the function does about
             the exception.
+        stopped: The run's cancellation has stopped one of them, so the function has no result.
     """
 
     def __init__(self, path: str, recorded: dict[str, Step]) -> None:
-        self.paused = self._pausing = False
+        self.paused = self._pausing = self.stopped = False
         self._path, self._unclaimed = path, recorded
         self._seen: Counter[str] = Counter()
-        self._working = self._moves = 0
+        self._steps: list[Step] = []
+        self._working: Counter[asyncio.Task[Any] | None] = Counter()
+        self._moves = 0
         self._moved = asyncio.Event()
+        self._clock = asyncio.get_running_loop().time
+        self._started = self._clock()
+        self.endings = Endings(recorded.values())
+
+    @property
+    def seconds(self) -> float:
+        return round(self._clock() - self._started, 3)
+
+    def check_replayable(self) -> None:
+        """Before a pause, so that nobody is asked to approve what could then not go on."""
+        for step in self._steps:
+            has_outcome = step.value or step.fault or step.output
+            if step.state == "done" and not has_outcome:
+                raise ArgumentError(
+                    f"The run cannot pause, since the result of {step.name} cannot be stored. "
+                    "Have it return plain data, a dataclass or a class with a "
+                    "`kernlet.converter`, or mark it `idempotent` so that it can be run again."
+                )
 
     async def claim(self, name: str, arguments: str) -> tuple[Step, bool]:
         """The record of the next step with this name and fingerprint, and whether it is new."""
@@ -43,29 +69,43 @@ class Siblings:
         self._seen[stem] += 1
         path = f"{stem}.{self._seen[stem]}"
         if recorded := self._unclaimed.pop(path, None):
+            self._steps.append(recorded)
             self._move()
             if not self._unclaimed:
                 self._moved.set()
             return recorded, False
         if self._unclaimed:
             # They were reached without this step's result, so unchanged code reaches them again.
-            await self.settle(until=lambda: not self._unclaimed)
+            await self._wait_for_the_unclaimed()
         for missed in self._unclaimed.values():
             now = "has other arguments" if missed.name == name else f"is {name}"
             raise RunChanged(
                 f"The run's record has a step {missed.name} at {missed.path}, but the step that "
                 f"is taken there now {now}. Resume it with the code that it began with."
             )
-        return Step(path, name), True
+        self._steps.append(step := Step(path, name))
+        return step, True
+
+    async def _wait_for_the_unclaimed(self) -> None:
+        await self.settle(until=lambda: not self._unclaimed)
+        if took := max((step.at for step in self._unclaimed.values()), default=0):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(took + _SPARE_SECONDS):
+                    while self._unclaimed:
+                        self._moved.clear()
+                        await self._moved.wait()
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        self._working += 1
+        task = asyncio.current_task()
+        self._working[task] += 1
         self._move()
         try:
             yield
         finally:
-            self._working -= 1
+            self._working[task] -= 1
+            if not self._working[task]:
+                del self._working[task]
             self._move()
 
     def _move(self) -> None:
@@ -78,6 +118,12 @@ class Siblings:
         if self._working or self._pausing:
             await self.settle()
         self.paused = self._pausing
+
+    def cancel(self) -> None:
+        """The function itself has been cancelled, and so are the steps that it left running."""
+        for task in self._working:
+            if task is not None and not task.cancelling():
+                task.cancel()
 
     async def pause(self) -> None:
         """One step has paused. The others get as far as they can first."""
@@ -96,3 +142,60 @@ class Siblings:
             else:
                 await asyncio.sleep(0)
             quiet = quiet + 1 if moves == self._moves else 0
+
+
+class Endings:
+    """The order in which a workflow's steps end."""
+
+    def __init__(self, recorded: Iterable[Step]) -> None:
+        ended = [step for step in recorded if step.order is not None]
+        self._due = deque(sorted(ended, key=lambda step: step.order or 0))
+        self._next = (self._due[-1].order or 0) + 1 if ended else 0
+        self._arrived: dict[str, asyncio.Future[None]] = {}
+        self._arrival = asyncio.Event()
+        self._releasing: asyncio.Task[None] | None = None
+
+    async def take_turn(self, step: Step) -> None:
+        """A step has its outcome. Wait for those that ended before it, and note its own place."""
+        if self._due:
+            self._releasing = self._releasing or asyncio.ensure_future(self._release())
+            self._arrived[step.path] = turn = asyncio.get_running_loop().create_future()
+            self._arrival.set()
+            await turn
+        if step.order is None:
+            step.order, self._next = self._next, self._next + 1
+
+    async def _release(self) -> None:
+        """One that does not come again must not hold up the others, so then all go on."""
+        with contextlib.suppress(TimeoutError):
+            while self._due:
+                step = self._due[0]
+                async with asyncio.timeout(step.at + _SPARE_SECONDS):
+                    while step.path not in self._arrived:
+                        self._arrival.clear()
+                        await self._arrival.wait()
+                _let_go(self._arrived.pop(step.path))
+                for _ in range(_TURNS_BETWEEN_ENDINGS):
+                    await asyncio.sleep(0)
+                self._due.popleft()
+        self._let_all_go()
+
+    def _let_all_go(self) -> None:
+        self._due.clear()
+        for turn in self._arrived.values():
+            _let_go(turn)
+
+    def close(self) -> None:
+        if self._releasing:
+            self._releasing.cancel()
+        self._let_all_go()
+
+
+def _let_go(turn: asyncio.Future[None]) -> None:
+    if not turn.done():
+        turn.set_result(None)
+
+
+async def be_cancelled_again(step: Step) -> None:
+    """Wait for as long as it took the workflow to cancel this step before."""
+    await asyncio.sleep(2 * step.at + _SPARE_SECONDS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -45,7 +45,9 @@ class Run(msgspec.Struct, eq=False):
         record: The step of that journal which this part carries out, if it is recorded.
         replayed: The functions that it invokes are recorded steps too, since it will be run again
             from its start after a pause or a crash.
-        catches_errors: It is a workflow, whose own code may read the errors of its steps.
+        sealed: It was replayed and is over, so a task that it left behind may begin nothing.
+        in_workflow: It is a workflow, whose own code may catch its steps' errors, or race them.
+        identify: The kernel's, for the conversations that are nested in it.
         on_approval: What a call that needs approval does.
         approver: Who is asked, if the kernel that has the call has nobody.
         guard_writes: Its steps run on a model's request, under `approval="writes"`.
@@ -60,7 +62,9 @@ class Run(msgspec.Struct, eq=False):
     journal: Journal | None = None
     record: Step | None = None
     replayed: bool = False
-    catches_errors: bool = False
+    sealed: bool = False
+    in_workflow: bool = False
+    identify: Callable[[Any], object] | None = None
     on_approval: OnApproval | None = None
     approver: Any = None
     guard_writes: bool = False
@@ -107,6 +111,7 @@ class Run(msgspec.Struct, eq=False):
                 self.replayed = True  # there, even a filter's calls must be left to the workers
         self.on_approval = self.on_approval or parent.on_approval
         self.approver = self.approver or parent.approver
+        self.identify = self.identify or parent.identify
         self.guard_writes = self.guard_writes or parent.guard_writes
         self.shared_budget, self._deadline = parent.shared_budget, parent._deadline
         if parent.listener and self.listener is None:
@@ -130,6 +135,13 @@ class Run(msgspec.Struct, eq=False):
     def holds_work(self) -> bool:
         """Whether what begins in it is nested."""
         return self.nested or self.kind != "root"
+
+    @property
+    def caller(self) -> object:
+        """Who its context stands for."""
+        if self.identify is None or self.context is None:
+            return self.context
+        return self.identify(self.context)
 
     def _lineage(self) -> Iterator[Run]:
         run: Run | None = self
@@ -285,6 +297,8 @@ def current_run() -> Run | None:
     """The innermost run that the calling code is in."""
     run = _current.get()
     while run is not None and run._token is None:  # a task has outlived the run that made it
+        if run.sealed:  # its steps would have no record, no context and no approval
+            raise asyncio.CancelledError
         run = run.parent
     return run
 

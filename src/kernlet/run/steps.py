@@ -1,5 +1,6 @@
 """Takes one step of a recorded run from the state that it is in to its outcome."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from kernlet.run.faults import Fault
 from kernlet.run.fingerprints import fingerprint
 from kernlet.run.journal import Journal, Paused
 from kernlet.run.records import Step
+from kernlet.run.replay import Siblings, be_cancelled_again
 from kernlet.run.run import Run, current_run
 
 T = TypeVar("T")
@@ -59,25 +61,57 @@ async def take(
     assert journal is not None
     siblings = journal.siblings(_recorded_path(run))
     step, is_new = await siblings.claim(name, arguments)
-    if step.fault and step.output is None:  # a model's call has its failure as its result
-        raise step.fault.error()
     if is_new and siblings.paused:
         raise Paused
+    # Only a workflow's own code can sleep, race its steps or cancel them. Workers replay all that.
+    timed = run.in_workflow and journal.workers is None
+    if timed and is_new:
+        step.at = siblings.seconds
     journal.write(step)
+
+    async def outcome() -> T:
+        if step.fault and step.output is None:  # a model's call has its failure as its result
+            raise step.fault.error()
+        if step.cancelled:
+            await be_cancelled_again(step)
+        try:
+            if counted and not step.counted:
+                step.counted = await run.count(rounds=0, calls=1)
+            return await advance(journal, step, lambda: work(step), idempotent=idempotent)
+        except asyncio.CancelledError:
+            if journal.is_stopping():
+                siblings.stopped = True
+            elif timed and step.state != "done":
+                step.cancelled, step.at = True, siblings.seconds
+                journal.write(step)
+            raise
+        except RunChanged:
+            raise
+        except Exception as error:
+            # The function may catch it and go on, so a replay must meet it again.
+            step.fault = Fault.of(error, with_text=run.in_workflow)
+            journal.end(step)
+            await journal.commit()
+            raise
+
+    async def take_turn() -> None:
+        if timed:
+            if step.order is None:
+                step.at = siblings.seconds
+            await siblings.endings.take_turn(step)
+            journal.write(step)
+
     try:
         with siblings.working():
             try:
-                if counted and not step.counted:
-                    step.counted = await run.count(rounds=0, calls=1)
-                return await advance(journal, step, lambda: work(step), idempotent=idempotent)
+                result = await outcome()
             except RunChanged:
                 raise
-            except Exception as error:
-                # The function may catch it and go on, so a replay must meet it again.
-                step.fault = Fault.of(error, with_text=run.catches_errors)
-                journal.end(step)
-                await journal.commit()
+            except Exception:
+                await take_turn()
                 raise
+            await take_turn()
+            return result
     except Paused:
         await siblings.pause()
         raise
@@ -101,29 +135,44 @@ async def as_part(run: Run, name: str, arguments: object, work: Callable[[], Awa
 
 
 async def replayed(run: Run, work: Awaitable[T]) -> T:
-    """The body of a function that is made of steps. If one of them paused, so does the function.
+    """The body of a function that is made of steps. If one pauses or is stopped, so is this.
 
-    That holds even if it swallowed the pause, as `gather(return_exceptions=True)` does.
+    That holds even if the function swallowed it, as `gather(return_exceptions=True)` does.
     """
     journal = run.journal
     assert journal is not None
     siblings = journal.siblings(_recorded_path(run))
     run.replayed = True
     try:
-        result = await work
-    except (Exception, BaseExceptionGroup) as error:
-        # `gather` raises one branch's error while the others go on. They are recorded too.
-        await siblings.finish()
-        if siblings.paused and not isinstance(error, RunChanged):
-            raise Paused from None
-        raise
-    else:
-        await siblings.finish()
-        if siblings.paused:
-            raise Paused
+        try:
+            result = await work
+        except RunChanged:
+            await siblings.finish()
+            raise
+        except (Exception, BaseExceptionGroup, Paused):
+            await _see_out(siblings)
+            raise
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task and not task.cancelling():  # it came from a step, and others may be finishing
+                await siblings.finish()
+            raise
+        await _see_out(siblings)
         return result
     finally:
-        run.replayed = journal.workers is not None
+        run.replayed, run.sealed = journal.workers is not None, True
+        siblings.cancel()
+        siblings.endings.close()
+
+
+async def _see_out(siblings: Siblings) -> None:
+    """`gather` raises one branch's error while the others go on. They are recorded too."""
+    await siblings.finish()
+    if siblings.stopped:
+        raise asyncio.CancelledError
+    if siblings.paused:
+        siblings.check_replayable()
+        raise Paused from None
 
 
 def _recorded_path(run: Run) -> str:
