@@ -6,7 +6,14 @@ import zlib
 import numpy as np
 import pytest
 
-from kernlet import ArgumentError, ConfigurationError, FunctionCall, Kernel, ServiceError
+from kernlet import (
+    ArgumentError,
+    ConfigurationError,
+    FunctionCall,
+    Kernel,
+    KernelWarning,
+    ServiceError,
+)
 from kernlet.connectors import LocalEmbedding
 from kernlet.memory import Memory, Record, memory_plugin
 from kernlet.services import Embeddings
@@ -41,7 +48,9 @@ def ids(found):
 
 
 async def test_save_get_list_and_remove(memory):
-    assert (await memory.get("a"), await memory.list(), await memory.search("x")) == (None, [], [])
+    assert (await memory.get("a"), await memory.list()) == (None, [])
+    with pytest.warns(KernelWarning, match="Nothing has been saved"):
+        assert await memory.search("x") == []
     await memory.save_many([Record("one", "b", {"n": [1, {"x": None}]}), Record("two", "a")])
     await memory.save_many([Record("old", "c"), Record("three", "c")])
     await memory.save("new", "a")
@@ -238,3 +247,13 @@ async def test_progress_is_told_before_anything_is_embedded(memory):
     for _ in range(2):
         await memory.save_many(["one", "two"], progress=lambda *counts: told.append(counts))
     assert told == [(0, 2), (2, 2)]
+
+
+async def test_a_search_of_a_misspelt_name_says_so_and_makes_no_file(memory, store, tmp_path):
+    await memory.save("a cat")
+    assert await memory.search("cat", where={"user": "nobody"}) == []
+    with pytest.warns(KernelWarning, match="Did you mean 'default'"):
+        await Memory(store, "defualt", embedder=memory.embedder).search("cat")
+    with pytest.warns(KernelWarning, match="path"):
+        await Memory(tmp_path / "no" / "where.db", embedder=memory.embedder).search("cat")
+    assert not (tmp_path / "no").exists()

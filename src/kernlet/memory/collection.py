@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernlet import ArgumentError, Kernel, ServiceError
-from kernlet.errors import import_extra
+from kernlet.errors import import_extra, nearest, report
 from kernlet.memory import keywords
 from kernlet.memory.files import chunks_of, source_of
 from kernlet.memory.indexes import Vectors
@@ -65,6 +65,7 @@ class Memory:
         self.collection = collection
         self._database = open_database(store)
         self._tables = Tables(self._database, collection, self.embedder.model_id)
+        self._looked_for = False
 
     async def save(
         self, text: str, id: str | None = None, metadata: Mapping[str, Any] | None = None
@@ -187,10 +188,24 @@ class Memory:
         matches, weights = await self._database.read(
             SCHEMA, lambda: self._tables.search(vector, words, limit, conditions, exact)
         )
+        if not matches and not self._looked_for:
+            await self._report_if_missing()
         if hybrid:  # it reads every candidate's text, which may be long
             matches = await in_thread(keywords.blended, matches, weights)
         least = -math.inf if min_score is None else min_score
         return [match for match in ranked(matches)[:limit] if match.score >= least]
+
+    async def _report_if_missing(self) -> None:
+        """That is no error before the first save, but it may as well be a slip in a name."""
+        self._looked_for = True
+        others = await self.collections()
+        if self.collection not in others:
+            near = nearest(self.collection, others, closeness=0.75)
+            hint = "Check the store's path." if not others else "Check its name."
+            report(
+                f"Nothing has been saved to the collection '{self.collection}' in "
+                f"{self._database.label}. {f'Did you mean {near!r}?' if near else hint}"
+            )
 
     async def _embed(self, texts: Sequence[str]) -> Vectors:
         """Vectors of unit length, whose product is their cosine."""
