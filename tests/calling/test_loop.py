@@ -319,7 +319,7 @@ def test_a_function_that_exits_is_a_failed_call(provider):
 
     kernel = provider.script(calls(("p-leave", {}), ("p-leave", {}))).kernel(leave)
     assert [chunk.text for chunk in kernel.chat_stream(asking(), AUTO) if chunk.text] == ["ok"]
-    with pytest.raises(SystemExit):
+    with pytest.raises(RuntimeError, match="exit"):
         list(kernel.invoke_stream(leave))
     assert [chunk.text for chunk in kernel.chat_stream(asking())] == ["ok"]
 

@@ -36,7 +36,7 @@ async def test_many_can_be_first_to_open_a_store(store):
 
 
 async def test_a_newer_schema_is_refused(store):
-    await open_database(store).read(schema(2), count)
+    await open_database(store).write(schema(2), count)
     with pytest.raises(StorageError, match=r"version 2 .* Upgrade Kernlet"):
         await open_database(store).read(NOTES, count)
 

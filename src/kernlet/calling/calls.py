@@ -177,9 +177,6 @@ class CallRunner:
             result = await run_function(invocation)
         except RunStopped:
             raise
-        except SystemExit as exit:  # as argparse does on a bad value, which a model may well give
-            logger.error("%s tried to exit", call.name, exc_info=exit)
-            return CallResult(call, _FAILED, error=RuntimeError(f"SystemExit({exit.code!r})"))
         except Exception as error:
             mistake = isinstance(error, ArgumentError) and not invocation.started
             if mistake or isinstance(error, FunctionError):

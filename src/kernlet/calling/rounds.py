@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,9 @@ from kernlet.run.run import Run
 
 if TYPE_CHECKING:
     from kernlet.kernel import Kernel
+
+# Each round has its own limit, so calls that wait for nested ones cannot keep those out.
+MAX_CALLS_AT_ONCE = 100
 
 
 @dataclass(slots=True)
@@ -90,14 +94,23 @@ class CallRound:
     ) -> list[CallResult | None]:
         if len(steps) == 1:
             return [await self._call(steps[0], records[0])]
+        call = self._call
+        if len(steps) > MAX_CALLS_AT_ONCE and not self._journal.workers:  # which have their own
+            call = functools.partial(self._call_in_turn, asyncio.Semaphore(MAX_CALLS_AT_ONCE))
         # One call's error must not cancel the others, whose outcomes would then be unknown.
-        ended = await asyncio.gather(*map(self._call, steps, records), return_exceptions=True)
+        ended = await asyncio.gather(*map(call, steps, records), return_exceptions=True)
         outcomes = []
         for outcome in ended:
             if isinstance(outcome, BaseException):
                 raise outcome
             outcomes.append(outcome)
         return outcomes
+
+    async def _call_in_turn(
+        self, room: asyncio.Semaphore, step: ModelCall, record: Step
+    ) -> CallResult | None:
+        async with room:
+            return await self._call(step, record)
 
     async def _call(self, step: ModelCall, record: Step) -> CallResult | None:
         """`None` if the call waits for approval, or something in it does."""

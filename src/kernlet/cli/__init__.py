@@ -14,7 +14,7 @@ import click
 
 from kernlet.cli import commands
 from kernlet.cli.terminal import explain, note
-from kernlet.runtime.threads import any_busy
+from kernlet.runtime.threads import EXIT_SECONDS, exit_would_wait
 
 
 class _Commands(click.Group):
@@ -54,6 +54,6 @@ def main() -> None:
         note(f"Error: {explain(error)}", "red", limit=2000)
         sys.exit(1)
     finally:
-        if any_busy():
+        if exit_would_wait():
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-            note("Waiting for a function that is still running. Ctrl-C leaves without it.")
+            note(f"Waiting {EXIT_SECONDS} s for a function that is still running. Ctrl-C leaves.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kernlet.cli import terminal
+from kernlet.runtime.threads import exit_without_waiting
 
 if TYPE_CHECKING:
     from kernlet.server import Server
@@ -61,4 +62,5 @@ def listen(server: Server, on_ready: Callable[[], None]) -> None:
     terminal.show_log()
     if not is_loopback(server.options.host):
         terminal.note("Warning: other machines can connect, and nothing is encrypted.", "yellow")
+    exit_without_waiting()
     asyncio.run(server.serve(on_ready))

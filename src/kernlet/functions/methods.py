@@ -93,15 +93,18 @@ class MethodFunction(KernelFunction):
         shape = self._shape
         supplies = shape.injected or shape.fields or shape.positional
         method = self._supplied(step, values) if supplies else self.method
-        if self._blocks:
-            value = await call_in_thread(functools.partial(method, **values), step.emit)
-        else:
-            value = method(**values)
-        # Also after a thread, since a decorator may have hidden an async function.
-        if hasattr(type(value), "__await__"):
-            value = await value
-        if type(value) not in KINDS and is_producer(value):
-            value = await gather_items(value, step.emit)
+        try:
+            if self._blocks:
+                value = await call_in_thread(functools.partial(method, **values), step.emit)
+            else:
+                value = method(**values)
+            # Also after a thread, since a decorator may have hidden an async function.
+            if hasattr(type(value), "__await__"):
+                value = await value
+            if type(value) not in KINDS and is_producer(value):
+                value = await gather_items(value, step.emit)
+        except SystemExit as exit:  # as argparse does on a bad value. It would end the event loop
+            raise RuntimeError(f"{self.qualified_name} called sys.exit({exit.code!r}).") from exit
         result = value if type(value) is FunctionResult else FunctionResult(value)
         if step.output is not None:
             try:

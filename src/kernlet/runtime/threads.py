@@ -6,89 +6,108 @@ import contextlib
 import contextvars
 import functools
 import os
-import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from kernlet.errors import ConfigurationError
+from kernlet.runtime.forks import PerProcess, at_fork
+from kernlet.runtime.greenlets import hide_loop_from_other_greenlets
+from kernlet.runtime.pools import ThreadPool
 
 T = TypeVar("T")
 
+MAX_THREADS = 256
+EXIT_SECONDS = 30
 _GRACE_SECONDS = 5
+
+# How many threads, one inside the other, wait for the code that is running.
+_depth = contextvars.ContextVar("kernlet_thread_depth", default=0)
 
 
 class _Threads:
-    """Made anew in a forked child, which has none of its parent's threads."""
+    """Those of one process.
+
+    Each depth has a pool of its own. With one pool, functions that wait for nested calls could
+    hold every thread, and those calls would never begin.
+    """
 
     def __init__(self) -> None:
-        # No cap: with one, functions that wait on nested calls could hold every thread.
-        self.pool = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="kernlet")
-        self.busy: set[int] = set()
+        self.pools: dict[int, ThreadPool] = {}
+        self.exit_seconds: float = EXIT_SECONDS
         self.thread: threading.Thread | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
 
+    def pool(self, depth: int) -> ThreadPool:
+        if depth not in self.pools:
+            self.pools.setdefault(depth, ThreadPool(_max_threads(), "kernlet", may_hang=True))
+        return self.pools[depth]
+
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                self.thread = threading.Thread(
-                    target=_serve, args=[self._loop], name="kernlet-loop", daemon=True
-                )
-                self.thread.start()
-            return self._loop
+            if self._loop is not None:
+                return self._loop
+            self._loop = loop = asyncio.new_event_loop()
+        self.thread = threading.Thread(
+            target=self._serve, args=[loop], name="kernlet-loop", daemon=True
+        )
+        try:
+            self.thread.start()  # outside the lock, since gevent runs other greenlets meanwhile
+        except RuntimeError:
+            self._loop = None
+            loop.close()
+            raise
+        return loop
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        hide_loop_from_other_greenlets()
+        at_fork(after_in_child=loop.stop)  # a thread does not outlive a fork, but a greenlet does
+        while _threads.get() is self:
+            # These end `run_forever` when a task raises them. The task has them, for its caller.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
 
     def shut_down(self) -> None:
+        deadline = time.monotonic() + self.exit_seconds
+        while exit_would_wait() and time.monotonic() < deadline:
+            time.sleep(0.01)
         if self._loop is not None:  # closing its generators closes its HTTP pool
             closing = asyncio.run_coroutine_threadsafe(self._loop.shutdown_asyncgens(), self._loop)
             with contextlib.suppress(TimeoutError):
                 closing.result(_GRACE_SECONDS)
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        # These end `run_forever` when a task raises them. The task has them, for its caller.
-        with contextlib.suppress(SystemExit, KeyboardInterrupt):
-            loop.run_forever()
+_threads = PerProcess(_Threads)
+atexit.register(lambda: _threads.get().shut_down())
 
 
-_threads = _Threads()
-_inherited: list[_Threads] = []
-
-
-def _after_fork() -> None:
-    global _threads
-    _inherited.append(_threads)  # collecting the old loop would close the parent's sockets
-    _threads = _Threads()
-
-
-atexit.register(lambda: _threads.shut_down())
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+def _max_threads() -> int:
+    text = os.environ.get("KERNLET_MAX_THREADS", "").strip() or str(MAX_THREADS)
+    if not text.isdecimal() or not int(text):
+        raise ConfigurationError(f"KERNLET_MAX_THREADS is a whole number above 0, not {text!r}.")
+    return int(text)
 
 
 def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Awaitable[T]:
     """Run blocking code off the event loop, with the caller's context variables."""
-    call = functools.partial(contextvars.copy_context().run, _guarded, function, args, kwargs)
-    return asyncio.get_running_loop().run_in_executor(_threads.pool, call)
+    context, depth = contextvars.copy_context(), _depth.get()
+    context.run(_depth.set, depth + 1)
+    call = functools.partial(context.run, function, *args, **kwargs)
+    return _threads.get().pool(depth).run(call)
 
 
-def _guarded(function: Callable[..., T], args: Any, kwargs: Any) -> T:
-    busy = _threads.busy
-    busy.add(threading.get_ident())
-    try:
-        return function(*args, **kwargs)
-    except StopIteration as error:  # a future cannot hold it, and would never finish
-        raise RuntimeError("The function raised StopIteration.") from error
-    finally:
-        busy.discard(threading.get_ident())
+def exit_would_wait() -> bool:
+    """Whether blocking code is still running, which at exit is given `EXIT_SECONDS` to end."""
+    threads = _threads.get()
+    return bool(threads.exit_seconds) and any(pool.busy for pool in list(threads.pools.values()))
 
 
-def any_busy() -> bool:
-    """Whether blocking code is still running. The interpreter waits for it before it exits."""
-    return bool(_threads.busy)
+def exit_without_waiting() -> None:
+    """For a server that has already given its work time to end."""
+    _threads.get().exit_seconds = 0
 
 
 def run_sync(awaitable: Awaitable[T]) -> T:
@@ -96,14 +115,15 @@ def run_sync(awaitable: Awaitable[T]) -> T:
 
     It runs on one background loop, with the caller's context variables. Ctrl-C cancels it.
     """
-    if threading.current_thread() is _threads.thread:
+    threads = _threads.get()
+    if threading.current_thread() is threads.thread:
         if asyncio.iscoroutine(awaitable):
             awaitable.close()
         raise ConfigurationError(
             "run_sync and plain `for` would block the loop that they wait for. "
             "In an async or inline function, use `await` and `async for`."
         )
-    loop = _threads.loop()
+    loop = threads.loop()
     outcome: Future[T] = Future()
     tasks: list[asyncio.Task[None]] = []
 

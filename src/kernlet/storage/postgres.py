@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import re
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 import asyncpg
 
 from kernlet.errors import KernelError
+from kernlet.runtime.forks import PerProcess, at_fork
 from kernlet.storage.database import Database, Each, Steps, StorageError
 
 T = TypeVar("T")
@@ -46,12 +49,13 @@ class _Connections:
         self._witness: Any = None  # its session holds an advisory lock for each of `_shown`
         self._witness_turn = asyncio.Lock()
         self._shown: set[int] = set()
+        self._changed = False
         self.tokens: set[int] = set()
         self.reached = False
 
     async def _connect(self) -> Any:
         try:
-            connection = await asyncpg.connect(self._url, timeout=CONNECT_SECONDS)
+            connection = await _connect_unshared(self._url)
         except (ValueError, OverflowError, IndexError):  # its text may quote a password
             raise StorageError(
                 "The store's URL cannot be read. Its form is postgresql://user:password@host:port/"
@@ -75,6 +79,13 @@ class _Connections:
         while self._idle:
             self._idle.pop().terminate()
 
+    def set_token(self, token: int, *, present: bool) -> None:
+        self._changed = True
+        if present:
+            self.tokens.add(token)
+        else:
+            self.tokens.discard(token)
+
     async def show_tokens(self) -> None:
         """Make the locks that the server holds match `tokens`."""
         async with self._witness_turn:
@@ -83,25 +94,68 @@ class _Connections:
                 if not self.tokens:
                     return
                 self._witness = await self._connect()
+            elif not self._changed:
+                return
             with _discarded_on_failure(self._witness):
-                for token in self.tokens - self._shown:
-                    await self._witness.execute("SELECT pg_advisory_lock($1)", token)
-                    self._shown.add(token)
-                for token in self._shown - self.tokens:
-                    await self._witness.execute("SELECT pg_advisory_unlock($1)", token)
-                    self._shown.discard(token)
+                wanted, self._changed = self.tokens.copy(), False
+                for action, tokens in (
+                    ("lock", wanted - self._shown),
+                    ("unlock", self._shown - wanted),
+                ):
+                    if tokens:
+                        query = f"SELECT pg_advisory_{action}(unnest($1::bigint[]))"
+                        await self._witness.execute(query, list(tokens))
+                self._shown = wanted
 
     async def keep(self, key: Any) -> AsyncGenerator[None]:
         """`asyncio.run` closes started generators, which is the only shutdown hook of a loop."""
+        by_loop = _by_loop.get()
         try:
             yield
         finally:
-            _by_loop.pop(key, None)
-            every = filter(None, (*self._idle, self._witness))
-            await asyncio.gather(*(c.close(timeout=2) for c in every), return_exceptions=True)
+            if by_loop is _by_loop.get():  # a forked child leaves its parent's connections alone
+                by_loop.pop(key, None)
+                every = filter(None, (*self._idle, self._witness))
+                await asyncio.gather(*(c.close(timeout=2) for c in every), return_exceptions=True)
 
 
-_by_loop: dict[tuple[asyncio.AbstractEventLoop, str], tuple[_Connections, object]] = {}
+# By event loop and URL, each with the generator that closes it.
+_by_loop = PerProcess[dict[tuple[asyncio.AbstractEventLoop, str], tuple[_Connections, object]]](
+    dict
+)
+_sockets: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()  # by connection
+_forks = 0
+
+
+async def _connect_unshared(url: str) -> Any:
+    """A connection that no forked child holds open.
+
+    A child's copy of the socket would keep the session, and so its locks, after this process died.
+    """
+    while True:
+        forks = _forks
+        connection = await asyncpg.connect(url, timeout=CONNECT_SECONDS)
+        # asyncpg has no public way to its socket.
+        _sockets[connection] = connection._transport.get_extra_info("socket")
+        if forks == _forks:
+            return connection
+        connection.terminate()  # a child was made before it was noted
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+def _let_go_of_sockets() -> None:
+    """In a child. Each number stays in use, since the socket's object will close it in the end."""
+    with open(os.devnull) as nothing:
+        for socket in list(_sockets.values()):
+            if socket.fileno() >= 0:
+                os.dup2(nothing.fileno(), socket.fileno(), inheritable=False)
+
+
+at_fork(before=_count_fork, after_in_child=_let_go_of_sockets)
 
 
 @contextlib.contextmanager
@@ -132,13 +186,13 @@ class PostgresDatabase(Database):
         self._url = url
 
     async def _connections(self) -> _Connections:
-        key = asyncio.get_running_loop(), self._url
-        if key not in _by_loop:
+        key, by_loop = (asyncio.get_running_loop(), self._url), _by_loop.get()
+        if key not in by_loop:
             connections = _Connections(self._url)
             keeper = connections.keep(key)
-            _by_loop[key] = connections, keeper
+            by_loop[key] = connections, keeper
             await anext(keeper)
-        return _by_loop[key][0]
+        return by_loop[key][0]
 
     async def _persist(self, attempt: Callable[[_Connections], Awaitable[T]]) -> T:
         """Try again after a lost connection. A server that was never reached fails at once."""
@@ -185,12 +239,12 @@ class PostgresDatabase(Database):
     @contextlib.asynccontextmanager
     async def presence(self, token: int) -> AsyncIterator[None]:
         connections = await self._connections()
-        connections.tokens.add(token)
+        connections.set_token(token, present=True)
         try:
             await self.renew_presence()
             yield
         finally:
-            connections.tokens.discard(token)
+            connections.set_token(token, present=False)
             await asyncio.shield(_withdraw(connections))
 
     def is_present(self, token: int) -> Steps[bool]:

@@ -1,6 +1,5 @@
 """A store in one file, which several processes on one machine may share."""
 
-import asyncio
 import contextlib
 import functools
 import json
@@ -9,22 +8,19 @@ import re
 import shutil
 import sqlite3
 import tempfile
-import threading
-import time
 import weakref
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from kernlet.errors import ConfigurationError
-from kernlet.runtime.threads import in_thread
-from kernlet.storage.database import Database, Each, Statement, Steps, StorageError
+from kernlet.storage.database import Database, Each, Schema, Statement, Steps, StorageError
+from kernlet.storage.sqlite_files import file_at
+from kernlet.storage.sqlite_writers import writers_of
 
 T = TypeVar("T")
 
 TEMPORARY = ":memory:"
-BUSY_SECONDS = 60
-_IDLE_CONNECTIONS = 4
 
 
 class SqliteDatabase(Database):
@@ -39,34 +35,34 @@ class SqliteDatabase(Database):
         # A true in-memory database would be private to one connection, and so to one thread.
         folder = tempfile.mkdtemp(prefix="kernlet-") if path == TEMPORARY else None
         self.path = Path(folder, "store.db") if folder else Path(path).expanduser().resolve()
-        self._idle: dict[int, list[sqlite3.Connection]] = {}  # by process, in case of a fork
-        weakref.finalize(self, _clean_up, os.getpid(), self._idle, folder)
+        self._file, self._writers = file_at(self.path), writers_of(self.path)
+        self._temporary = folder is not None
+        if folder:
+            weakref.finalize(self, _remove_folder, os.getpid(), folder)
+
+    async def read(self, schema: Schema, steps: Callable[[], Steps[T]]) -> T:
+        if schema not in self._checked and self._is_missing():
+            # A read must not make the file, whose path may be misspelt. An empty store answers.
+            return await SqliteDatabase(TEMPORARY).read(schema, steps)
+        return await super().read(schema, steps)
+
+    def _is_missing(self) -> bool:
+        return not self._temporary and not os.path.exists(self.path)
 
     async def _transact(self, steps: Callable[[], Steps[T]], *, write: bool) -> T:
-        return await in_thread(self._run, steps, write)
+        def run(connection: sqlite3.Connection) -> T:
+            with connection, contextlib.closing(steps()) as running:
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                rows: Any = None
+                while True:
+                    try:
+                        statement = running.send(rows)
+                    except StopIteration as end:
+                        return end.value  # type: ignore[no-any-return]
+                    rows = _execute(connection, statement)
 
-    def _run(self, steps: Callable[[], Steps[T]], write: bool) -> T:
-        idle = self._idle.setdefault(os.getpid(), [])
         try:
-            try:
-                connection = idle.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
-                with connection, contextlib.closing(steps()) as running:
-                    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    rows: Any = None
-                    while True:
-                        try:
-                            statement = running.send(rows)
-                        except StopIteration as end:
-                            return end.value  # type: ignore[no-any-return]
-                        rows = _execute(connection, statement)
-            finally:
-                if len(idle) < _IDLE_CONNECTIONS and not connection.in_transaction:
-                    idle.append(connection)
-                else:
-                    connection.close()
+            return await self._file.run(run, write=write)
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
 
@@ -74,94 +70,29 @@ class SqliteDatabase(Database):
         cause = "it is a folder, not a file" if self.path.is_dir() else error
         return StorageError(f"The store {self.label} cannot be used: {cause}.")
 
-    def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(
-            self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        deadline = time.monotonic() + BUSY_SECONDS
-        while True:
-            try:
-                connection.execute("PRAGMA journal_mode = WAL")
-                connection.execute("PRAGMA synchronous = FULL")
-                return connection
-            except sqlite3.Error as error:
-                # A change of journal mode does not wait for other connections by itself.
-                if not _is_busy(error) or time.monotonic() > deadline:
-                    connection.close()
-                    raise
-                time.sleep(0.01)
-
     def _exclude_other_creators(self) -> Steps[None]:
         yield from ()  # a write has the whole file to itself
 
     def among(self, parameter: str) -> str:
         return f"IN (SELECT value FROM json_each({parameter}))"
 
-    def _marker(self, token: int) -> Path:
-        return Path(f"{self.path}-writers", f"{token:x}")
-
     @contextlib.asynccontextmanager
     async def presence(self, token: int) -> AsyncIterator[None]:
-        marker = _Marker(self._marker(token))
         try:
             try:
-                await in_thread(marker.lock)
+                self._writers.add(token)
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
             yield
         finally:
-            await asyncio.shield(in_thread(marker.remove))
+            self._writers.remove(token)
 
     def is_present(self, token: int) -> Steps[bool]:
         yield from ()
-        path = self._marker(token)
-        try:
-            probe = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=0, uri=True)
-            with contextlib.closing(probe):
-                probe.execute("PRAGMA schema_version")
-        except sqlite3.Error as error:
-            if _is_busy(error):
-                return True
-            if path.exists():
-                raise
-        with contextlib.suppress(OSError):
-            path.unlink()
-        return False
+        return self._writers.has(token)
 
     async def renew_presence(self) -> None:
         """A file's lock is not lost while its process lives."""
-
-
-class _Marker:
-    """An empty database that is held locked.
-
-    That is a file lock on every system that SQLite runs on, which ends with its process.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._removed = path, False
-        self._connection: sqlite3.Connection | None = None
-        self._turn = threading.Lock()  # after a cancellation, `remove` can overtake `lock`
-
-    def lock(self) -> None:
-        with self._turn:
-            if not self._removed:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._connection = sqlite3.connect(self._path, check_same_thread=False)
-                self._connection.execute("PRAGMA journal_mode = OFF")
-                self._connection.execute("BEGIN EXCLUSIVE")
-
-    def remove(self) -> None:
-        with self._turn, contextlib.suppress(OSError):
-            self._removed = True
-            if self._connection:
-                self._connection.close()
-                self._path.unlink()
-
-
-def _is_busy(error: sqlite3.Error) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
 @functools.lru_cache(maxsize=256)
@@ -177,8 +108,6 @@ def _execute(connection: sqlite3.Connection, statement: Statement) -> list[Any]:
     return connection.execute(_numbered(sql), bound).fetchall()
 
 
-def _clean_up(owner: int, idle: dict[int, list[sqlite3.Connection]], folder: str | None) -> None:
-    for connection in idle.pop(os.getpid(), ()):
-        connection.close()
-    if folder and owner == os.getpid():
+def _remove_folder(owner: int, folder: str) -> None:
+    if owner == os.getpid():
         shutil.rmtree(folder, ignore_errors=True)

@@ -13,6 +13,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from kernlet.errors import ConfigurationError
+from kernlet.runtime.forks import PerProcess
 from kernlet.transport.stalls import Watcher
 
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -44,36 +45,38 @@ class Pool(NamedTuple):
     keeper: AsyncGenerator[None]
 
 
-_pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+_pools = PerProcess[dict[asyncio.AbstractEventLoop, Pool]](dict)
 
 
 async def current() -> Pool:
     """The running loop's pool. It keeps no cookies and has no cap on connections."""
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        for old in list(_pools):
+    loop, pools = asyncio.get_running_loop(), _pools.get()
+    if loop not in pools:
+        for old in list(pools):
             if old.is_closed():  # closed by hand, with no shutdown of its generators
-                _pools.pop(old, None)
+                pools.pop(old, None)
         client = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             response_class=_Response,
         )
         keeper = _keep(loop, client)
-        _pools[loop] = Pool(client, Watcher(loop), keeper)
+        pools[loop] = Pool(client, Watcher(loop), keeper)
         await anext(keeper)
-    return _pools[loop]
+    return pools[loop]
 
 
 async def _keep(
     loop: asyncio.AbstractEventLoop, client: aiohttp.ClientSession
 ) -> AsyncGenerator[None]:
     """`asyncio.run` closes started generators, which is the only shutdown hook that a loop has."""
+    pools = _pools.get()
     try:
         yield
     finally:
-        _pools.pop(loop, None)
-        await client.close()
+        if pools is _pools.get():  # a forked child leaves its parent's connections alone
+            pools.pop(loop, None)
+            await client.close()
 
 
 def route(url: URL) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import click
 from kernlet import Kernel
 from kernlet.cli import terminal
 from kernlet.cli.apps import TARGET, load_kernel
+from kernlet.runtime.threads import exit_without_waiting
 
 
 @click.command()
@@ -31,6 +32,7 @@ def worker(
     """
     kernel = load_kernel(target)
     terminal.show_log()
+    exit_without_waiting()
     asyncio.run(_work(kernel, address, namespace, queue, concurrency))
 
 

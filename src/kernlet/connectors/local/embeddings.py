@@ -11,6 +11,7 @@ from kernlet.connectors.texts import checked_texts
 from kernlet.contents import Usage
 from kernlet.errors import ConfigurationError, KernelError, UnavailableError, import_extra
 from kernlet.options import one_of
+from kernlet.runtime.forks import PerProcess
 from kernlet.runtime.threads import in_thread
 from kernlet.services import Embeddings
 
@@ -43,8 +44,7 @@ class LocalEmbedding:
         one_of("pooling", pooling, get_args(Pooling))
         self._name, self._pooling = os.fspath(model), pooling
         self.model_id = self._name if pooling == "mean" else f"{self._name}#{pooling}"
-        self._lock = threading.Lock()
-        self._model: _Model | None = None
+        self._loaded = PerProcess(_Loaded)
 
     async def embed(self, texts: str | Sequence[str]) -> Embeddings:
         listed = checked_texts(texts)
@@ -60,10 +60,11 @@ class LocalEmbedding:
         return Embeddings(vectors, usage)
 
     def _embed(self, texts: list[str], left: threading.Event) -> Embeddings:
-        with self._lock:  # one run uses every core, so several at once would gain nothing
+        loaded = self._loaded.get()
+        with loaded.lock:  # one run uses every core, so several at once would gain nothing
             try:
-                self._model = self._model or _Model(self._name, self._pooling)
-                return self._model.embed(texts, left)
+                loaded.model = loaded.model or _Model(self._name, self._pooling)
+                return loaded.model.embed(texts, left)
             except KernelError:
                 raise
             except Exception as error:  # neither library has a root for its errors
@@ -73,6 +74,14 @@ class LocalEmbedding:
 
     def __repr__(self) -> str:
         return f"LocalEmbedding({self._name!r}, pooling={self._pooling!r})"
+
+
+class _Loaded:
+    """A forked child loads the model again, since it lacks the threads of its parent's."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.model: _Model | None = None
 
 
 class _Model:

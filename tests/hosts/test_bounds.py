@@ -1,0 +1,155 @@
+"""Threads, files and calls at once are bounded, and hung work holds up nothing for ever."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+import urllib.error
+import urllib.request
+
+import psutil
+import pytest
+
+from kernlet import FunctionCall, FunctionError, Kernel, run_sync
+from kernlet.assistants import Assistant
+from kernlet.calling.rounds import MAX_CALLS_AT_ONCE
+from kernlet.runtime.pools import ThreadPool
+from kernlet.runtime.threads import MAX_THREADS
+from kernlet.testing import ScriptedChat
+from tests.support.chats import AUTO, asking
+
+
+@pytest.mark.skipif(os.name == "nt", reason="It counts file descriptors.")
+async def test_conversations_share_a_fixed_number_of_threads_and_files(store):
+    count, process, inside = 1200, psutil.Process(), asyncio.Barrier(1200)
+    used = []
+
+    async def meet() -> None:
+        if await inside.wait() == 0:
+            used.extend([process.num_threads(), process.num_fds()])
+
+    def reply(request):
+        return "done" if request.messages[-1].output else FunctionCall("functions.meet")
+
+    before = process.num_threads(), process.num_fds()
+    assistant = Assistant(ScriptedChat(*[reply] * 2 * count), plugins=[meet], store=store)
+    results = await asyncio.gather(*(assistant.send(f"t{n}", "Go.") for n in range(count)))
+    assert {result.text for result in results} == {"done"}
+    assert used[0] - before[0] < 15 and used[1] - before[1] < 25
+
+
+async def test_a_rounds_calls_take_turns():
+    running, most = 0, 0
+
+    async def work() -> None:
+        nonlocal running, most
+        running += 1
+        most = max(most, running)
+        await asyncio.sleep(0)
+        running -= 1
+
+    chat = ScriptedChat([FunctionCall("functions.work") for _ in range(350)], "done")
+    result = await Kernel(chat, plugins=[work]).chat(asking(), AUTO)
+    assert (most, len(result.call_results)) == (MAX_CALLS_AT_ONCE, 350)
+
+
+async def test_functions_that_hold_every_thread_can_still_make_nested_calls():
+    all_busy = threading.Barrier(MAX_THREADS, timeout=60)
+
+    def inner() -> int:
+        return 1
+
+    def outer(kernel: Kernel) -> int:
+        all_busy.wait()
+        return run_sync(kernel.invoke(inner)).value
+
+    results = await asyncio.gather(*(Kernel().invoke(outer) for _ in range(2 * MAX_THREADS)))
+    assert sum(result.value for result in results) == 2 * MAX_THREADS
+
+
+async def test_work_that_was_given_up_or_refused_never_runs():
+    pool, ran = ThreadPool(1, "test", may_hang=True), []
+    begun, release = threading.Event(), threading.Event()
+    hung = asyncio.ensure_future(pool.run(lambda: (begun.set(), release.wait())))
+    given_up, behind = (asyncio.ensure_future(pool.run(lambda: ran.append(1))) for _ in range(2))
+    await asyncio.to_thread(begun.wait)
+    given_up.cancel()
+    hung.cancel()
+    for refused in (behind, pool.run(lambda: ran.append(1))):
+        with pytest.raises(FunctionError, match="did not run"):
+            await refused
+    release.set()
+    while pool.busy:  # noqa: ASYNC110
+        await asyncio.sleep(0.001)
+    assert await pool.run(lambda: ran) == []
+
+
+async def test_work_for_which_no_thread_can_be_started_never_runs(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    pool, ran = ThreadPool(4, "test"), []
+    with monkeypatch.context() as limited, pytest.raises(FunctionError, match="would not start"):
+        limited.setattr(threading.Thread, "start", refuse)
+        await pool.run(lambda: ran.append(1))
+    assert await pool.run(lambda: ran) == []
+
+
+@pytest.mark.parametrize("kind", ["sync", "async", "generator"])
+async def test_sys_exit_is_the_functions_failure(kind):
+    def sync():
+        sys.exit(2)
+
+    async def coroutine():
+        sys.exit(2)
+
+    def generator():
+        yield sys.exit(2)
+
+    function = {"sync": sync, "async": coroutine, "generator": generator}[kind]
+    with pytest.raises(RuntimeError, match=r"sys.exit\(2\)"):
+        await asyncio.ensure_future(Kernel().invoke(function))
+
+
+def test_a_function_that_is_still_running_at_exit_is_waited_for(program):
+    code = """
+import contextlib, time
+from kernlet import *
+@kernel_function(timeout=0.2)
+def slow():
+    time.sleep(1)
+    print("finished")
+with contextlib.suppress(FunctionTimeout):
+    run_sync(Kernel().invoke(slow))
+"""
+    assert program("-c", code).stdout == "finished\n"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="It sends SIGTERM.")
+def test_sigterm_ends_a_server_whose_function_hangs(tmp_path):
+    (tmp_path / "app.py").write_text("""
+import threading
+from kernlet import Kernel, kernel_function
+@kernel_function(timeout=0.2)
+def hang() -> None:
+    threading.Event().wait()
+kernel = Kernel(plugins=[hang])
+""")
+    command = [sys.executable, "-m", "kernlet", "serve", "app.py", "--port", "0"]
+    environment = os.environ | {"KERNLET_TOKEN": "t" * 32}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            address = server.stdout.readline().split()[1].removesuffix("openapi.json")
+            headers = {"Authorization": f"Bearer {'t' * 32}"}
+            request = urllib.request.Request(f"{address}functions/functions/hang", b"{}", headers)
+            with pytest.raises(urllib.error.HTTPError, match="504") as failure:
+                urllib.request.urlopen(request)
+            failure.value.close()
+            server.send_signal(signal.SIGTERM)
+            assert server.wait(20) == 0
+        finally:
+            server.kill()
