@@ -23,9 +23,10 @@ from kernlet.transport.failures import retry_after
 from kernlet.transport.headers import merge_headers
 
 READING = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
-IDEMPOTENT = READING | {"PUT", "DELETE"}
 
-_PASSING = (429, 502, 503, 504)
+# A gateway also answers with these when the server behind it got the request and then failed.
+_OUTAGES = (502, 503, 504)
+_CHECK_FIRST = "The request may have been carried out: check before repeating it."
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 5
 _MAX_RETRY_WAIT = 10
@@ -81,6 +82,11 @@ class Response:
     charset: str | None
     body: bytes
 
+    @property
+    def turned_away(self) -> bool:
+        """Whether the server says that it did not act on the request, and may do so later."""
+        return self.status == 429 or (self.status == 503 and "Retry-After" in self.headers)
+
     def value(self, secrets: Secrets) -> Any:
         """Plain data for JSON, a string for text, and otherwise `Binary`. Failure raises."""
         content = self._content(secrets)
@@ -91,9 +97,11 @@ class Response:
             target = secrets.hide(self.headers["Location"].partition("?")[0])
             content = f"It redirects to {target}, which is not followed."
             if self.request.method not in READING and self.status not in (307, 308):
-                content += " The request may have been carried out: check before repeating it."
+                content += f" {_CHECK_FIRST}"
         elif wait := self.headers.get("Retry-After"):
             status += f" (Retry-After: {secrets.hide(wait)})"
+        if self.status in _OUTAGES and self.request.method not in READING and not self.turned_away:
+            status += " (outcome unknown)"
         said = f"{status}: {to_text(content)}" if content != "" else f"{status}."
         raise HttpError(said[:ERROR_LENGTH], self.status)
 
@@ -133,20 +141,45 @@ def same_origin(a: URL, b: URL) -> bool:
 
 
 async def exchange(request: HttpRequest, limits: Limits, follow: Callable[[URL], bool]) -> Response:
-    """Send a request. Only an idempotent one is retried, and `follow` rules on each redirect."""
+    """Send a request. `follow` rules on each redirect.
+
+    A write that may have been carried out is never sent again. That goes for PUT and DELETE too:
+    HTTP calls them idempotent, but a second `DELETE /queue/head` removes a second item.
+    """
     try:
         async with asyncio.timeout(limits.timeout):
-            response = await _with_retries(request, limits)
-            for _ in range(_MAX_REDIRECTS):
-                onward = _redirected(request, response)
-                if onward is None or not follow(onward.url):
-                    break
-                request, response = onward, await _with_retries(onward, limits)
-            return response
+            return await _with_redirects(request, limits, follow)
     except TimeoutError:
         pass
     late = f"{request.url.origin()} did not answer in {limits.timeout:g} s"
     raise FunctionTimeout(f"{late}." if request.method in READING else f"{late}; outcome unknown.")
+
+
+async def _with_redirects(
+    request: HttpRequest, limits: Limits, follow: Callable[[URL], bool]
+) -> Response:
+    response = await _with_retries(request, limits)
+    sent = {(request.method, request.url)}
+    for _ in range(_MAX_REDIRECTS):
+        onward = _redirected(request, response)
+        if onward is None or (onward.method, onward.url) in sent or not follow(onward.url):
+            break
+        sent.add((onward.method, onward.url))
+        if request.method not in READING and onward.method in READING:
+            return await _outcome_of_write(response, onward, limits, follow)
+        request, response = onward, await _with_retries(onward, limits)
+    return response
+
+
+async def _outcome_of_write(
+    redirect: Response, read: HttpRequest, limits: Limits, follow: Callable[[URL], bool]
+) -> Response:
+    """The page that a 303 names. Its failure would pass for the write's, and invite a repeat."""
+    with contextlib.suppress(FunctionError):
+        page = await _with_redirects(read, limits, follow)
+        if page.status < 300:
+            return page
+    return redirect
 
 
 def _redirected(request: HttpRequest, response: Response) -> HttpRequest | None:
@@ -161,29 +194,54 @@ def _redirected(request: HttpRequest, response: Response) -> HttpRequest | None:
 
 
 class _Broken(FunctionError):
-    """The connection failed."""
+    """The connection failed, perhaps after the server had got the request."""
+
+
+class _Unreached(_Broken):
+    """No connection was made, so nothing was sent."""
 
 
 async def _with_retries(request: HttpRequest, limits: Limits) -> Response:
-    retries = limits.max_retries if request.method in IDEMPOTENT else 0
+    reads = request.method in READING
     for attempt in itertools.count():
+        last = attempt >= limits.max_retries
         wait = min(0.25 * 2**attempt, _MAX_RETRY_WAIT)
         try:
             response = await _send(request, limits.max_response_bytes)
-        except _Broken:
-            if attempt >= retries:
+        except _Broken as error:
+            if last or not (reads or isinstance(error, _Unreached)):
                 raise
         else:
             if (asked := retry_after(response.headers)) is not None:
                 wait = asked
-            if response.status not in _PASSING or attempt >= retries or wait > _MAX_RETRY_WAIT:
+            if reads:
+                again = response.turned_away or response.status in _OUTAGES
+            else:  # should the server be wrong, a second POST or PATCH would do the most harm
+                again = response.turned_away and request.method in ("PUT", "DELETE")
+            if last or not again or wait > _MAX_RETRY_WAIT:
                 break
         await asyncio.sleep(wait)
     return response
 
 
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a GET, PUT or DELETE after these errors, and has no public switch for that.
+
+    So they are raised as an error that it does not know.
+    """
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise aiohttp.ClientConnectionError from None
+
+
 async def _send(request: HttpRequest, max_bytes: int) -> Response:
     origin, session = request.url.origin(), (await pool.current()).session
+    reads = request.method in READING
     try:
         async with session.request(
             request.method,
@@ -193,6 +251,7 @@ async def _send(request: HttpRequest, max_bytes: int) -> Response:
             allow_redirects=False,
             skip_auto_headers=["Content-Type"],
             timeout=aiohttp.ClientTimeout(),
+            middlewares=[_only_once],
             **pool.route(request.url),
         ) as reply:
             body = bytearray()
@@ -201,14 +260,14 @@ async def _send(request: HttpRequest, max_bytes: int) -> Response:
                 if len(body) > max_bytes:
                     raise FunctionError(
                         f"{origin} answered HTTP {reply.status} with more than {max_bytes} bytes. "
-                        "Ask for less."
+                        + ("Ask for less." if reads else _CHECK_FIRST)
                     )
             head = reply.status, reply.reason or "", reply.headers
             return Response(request, *head, reply.content_type, reply.charset, bytes(body))
     # aiohttp's errors hold the URL and the headers, so they are neither quoted nor kept as a cause.
     except aiohttp.ClientConnectorError as error:
-        problem = f"{origin} cannot be reached ({type(error).__name__})."
+        problem: _Broken = _Unreached(f"{origin} cannot be reached ({type(error).__name__}).")
     except (aiohttp.ClientError, OSError) as error:
-        unknown = "" if request.method in READING else "; outcome unknown"
-        problem = f"The connection to {origin} broke ({type(error).__name__}){unknown}."
-    raise _Broken(problem)
+        unknown = "" if reads else "; outcome unknown"
+        problem = _Broken(f"The connection to {origin} broke ({type(error).__name__}){unknown}.")
+    raise problem

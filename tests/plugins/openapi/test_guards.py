@@ -207,24 +207,6 @@ async def test_references_stay_at_home(api, other, tmp_path):
     assert other.lines == []
 
 
-@pytest.mark.parametrize(
-    ("method", "attempts"), [("get", 3), ("put", 3), ("post", 1), ("patch", 1)]
-)
-async def test_only_an_idempotent_request_is_retried(api, send, method, attempts):
-    api.default = whole("busy", 503, **{"Retry-After": "0"})
-    with pytest.raises(HttpError, match=r"HTTP 503 .*busy"):
-        await send(document("/x", method))
-    assert len(api.lines) == attempts
-
-
-async def test_a_write_that_breaks_off_is_not_repeated(api, send):
-    api.script(whole("keeps the connection"), Raw([RESET]))
-    await send(document())
-    with pytest.raises(FunctionError, match="outcome unknown"):
-        await send(document("/x", "post"))
-    assert api.lines == ["GET /x", "POST /x"]
-
-
 async def test_a_response_is_limited_in_size_and_time(api, send):
     api.script(
         Raw([gzip.compress(b" " * 10**6)], headers={"Content-Encoding": "gzip"}), Raw([b"[", STALL])

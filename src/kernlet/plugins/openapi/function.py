@@ -43,7 +43,6 @@ class OperationFunction(KernelFunction):
             operation.description,
             arguments.signature,
             approval=needs_approval(approval, writes=operation.method not in web.READING),
-            idempotent=operation.method in web.IDEMPOTENT,
             read_only=operation.method in web.READING,
         )
         self._operation, self._arguments = operation, arguments

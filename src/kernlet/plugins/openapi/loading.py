@@ -68,7 +68,8 @@ class Loader:
     """
 
     def __init__(self, timeout: float, auth: Auth | None, base_url: URL | None) -> None:
-        self._limits = web.Limits(timeout, documents.MAX_BYTES, max_retries=0)
+        # One retry, since a server may close a connection that is kept between two documents.
+        self._limits = web.Limits(timeout, documents.MAX_BYTES, max_retries=1)
         self._auth, self._base_url = auth, base_url
         self._size = 0
 

@@ -54,7 +54,7 @@ async def openapi_plugin(
         operations: Names or `*` patterns. An operation must also fit `tags` and `methods`.
         approval: `"writes"` guards each operation that may change something, and `True` all.
         document: For a manifest, the OpenAPI document to read in place of the one that it names.
-        max_retries: For idempotent requests only.
+        max_retries: For reads, and for writes that the server cannot have carried out.
     """
     limits = web.Limits(timeout, max_response_bytes, max_retries)
     fixed, headers = dict(fixed or {}), checked_headers(headers or {})
