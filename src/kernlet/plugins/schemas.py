@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kernlet.errors import ArgumentError, ConfigurationError
+from kernlet.errors import ArgumentError, ConfigurationError, DocumentError
 from kernlet.functions import Parameter
 from kernlet.plugins.keywords import compiles, own_keywords, with_null
 from kernlet.schema.references import References, reference_of
@@ -99,15 +99,16 @@ class Schemas:
         parts = list(self._parts(raw, ("allOf",)))
         found: dict[str, list[Any]] = {}
         for part in parts:
-            for name, sub in _mapping(part, "properties").items():
+            for name, sub in self._properties(part).items():
                 found.setdefault(name, []).append(sub)
         properties = {
             n: subs[0] if len(subs) == 1 else {"allOf": subs} for n, subs in found.items()
         }
         options: dict[str, list[Any]] = {}
         for part in self._parts(raw, ("allOf", *UNIONS)):
-            for name in _mapping(part, "properties").keys() - found.keys():
-                options.setdefault(name, []).append(part["properties"][name])
+            for name, sub in self._properties(part).items():
+                if name not in found:
+                    options.setdefault(name, []).append(sub)
         properties |= {name: {"anyOf": options[name]} for name in sorted(options)}
         required = {name for part in parts for name in _required(part)}
         properties |= {name: {} for name in sorted(required - properties.keys())}
@@ -128,7 +129,7 @@ class Schemas:
         raw = self._references.follow(raw)
         if not isinstance(raw, dict):
             return raw
-        kept = {n: sub for n, sub in _mapping(raw, "properties").items() if n not in names}
+        kept = {n: sub for n, sub in self._properties(raw).items() if n not in names}
         copy = raw | {"properties": kept, "required": [n for n in _required(raw) if n not in names]}
         for key in raw.keys() & {"allOf", *UNIONS}:
             copy[key] = [self.without(member, names, seen) for member in _members(raw, key)]
@@ -145,11 +146,16 @@ class Schemas:
                 if reference := reference_of(part):
                     waiting.append(self._references.target(reference))
 
+    def _properties(self, raw: Json) -> Json:
+        """A document that is split over files may refer to the whole mapping."""
+        properties = self._references.follow(raw.get("properties"))
+        return properties if isinstance(properties, dict) else {}
+
     def _omitted(self, parts: Collection[Json]) -> set[str]:
         return {
             name
             for part in parts
-            for name, sub in _mapping(part, "properties").items()
+            for name, sub in self._properties(part).items()
             if isinstance(said := self._references.follow(sub), dict) and said.get(self._omit)
         }
 
@@ -157,10 +163,12 @@ class Schemas:
         """`inherited` is set for a member of an `allOf`: the properties that the whole omits."""
         if not isinstance(raw, dict):
             return {"not": {}} if raw is False else {}
+        if raw.get("$ref", "") is None:  # YAML reads an unquoted `#/…` as a comment
+            raise DocumentError("The $ref of a schema is not text. In YAML, put it in quotes.")
         schema = own_keywords(raw)
         parts = list(self._parts(raw, ("allOf",))) if "allOf" in raw else [raw]
         omitted = self._omitted(parts) | (inherited or set())
-        if properties := _mapping(raw, "properties"):
+        if properties := self._properties(raw):
             kept = (name for name in properties if name not in omitted)
             schema["properties"] = {name: self._convert(properties[name], owner) for name in kept}
         if required := [name for name in _required(raw) if name not in omitted]:

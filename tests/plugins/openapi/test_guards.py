@@ -19,7 +19,7 @@ ITEM = document("/items/{id}/show")
 
 
 @pytest.mark.parametrize(
-    "value", ["../admin", "a?b=c", "a#b", "%2e%2e", "a\\b", "a\rb", "{id}", "//OTHER", "@OTHER"]
+    "value", ["a/b", "a..b", "a?b=c", "a#b", "%2e%2e", "a\\b", "a\rb", "{id}", "//OTHER", "@OTHER"]
 )
 async def test_a_value_stays_in_its_segment(api, other, send, value):
     value = value.replace("OTHER", other.origin.removeprefix("http://"))
@@ -38,6 +38,8 @@ async def test_a_value_stays_in_its_segment(api, other, send, value):
         (ITEM, ""),
         (ITEM, "."),
         (ITEM, ".."),
+        (ITEM, "../admin"),
+        (ITEM, "a\\..\\.."),
         (document("/x/{id}", "get", parameter("id", "path", style="label")), "."),
         (document("/x", "get", parameter("id", "header")), "a\r\nX-Admin: 1"),
     ],

@@ -1,26 +1,23 @@
 """One operation as a function: it builds the request, sends it, and reads the answer."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qs, quote
+from urllib.parse import parse_qs
 
 from yarl import URL
 
 from kernlet.contents import FunctionResult
-from kernlet.errors import ConfigurationError, FunctionError
+from kernlet.errors import ConfigurationError
 from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction
 from kernlet.plugins import web
 from kernlet.plugins.guards import Approval, Secrets, header_secrets, needs_approval
-from kernlet.plugins.openapi import bodies, styles
+from kernlet.plugins.openapi import bodies, paths, styles
 from kernlet.plugins.openapi.arguments import Arguments
 from kernlet.plugins.openapi.auth import Auth, authorize
-from kernlet.plugins.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Input
+from kernlet.plugins.openapi.operations import FORM, MULTIPART, Input
 from kernlet.schema.types import ValueType
-
-_literal = functools.partial(quote, safe="/%:@!$&'()*+,;=")
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,10 +82,13 @@ class OperationFunction(KernelFunction):
 
         template, _, own_query = operation.path.partition("#")[0].partition("?")
         filled = {input.name: styles.in_path(input, value) for input, value in at("path")}
-        path = "/".join(_segment(each, filled) for each in template.removeprefix("/").split("/"))
+        shapes = {input.name: input.shape for input, _ in at("path") if input.shape}
+        path = paths.fill_path(template, filled, shapes)
         in_address = [*base.query, *parse_qs(own_query, keep_blank_values=True)]
         spread = bodies.spread(at("query"), [*arguments.reserved("query"), *in_address])
-        query = "&".join(filter(None, (base.raw_query_string, _fill(own_query, filled), *spread)))
+        query = "&".join(
+            filter(None, (base.raw_query_string, paths.fill(own_query, filled), *spread))
+        )
         # Built from parts and taken as it is, so that nothing can alter the host or be decoded.
         url = URL.build(
             scheme=base.scheme,
@@ -111,16 +111,3 @@ class OperationFunction(KernelFunction):
         accept = {"Accept": operation.accept} if operation.accept else {}
         request = web.HttpRequest(operation.method, url, accept, data)
         return request.with_headers(headers).with_headers(self._route.headers).with_headers(of_form)
-
-
-def _fill(template: str, values: Mapping[str, str]) -> str:
-    pieces = PLACEHOLDER.split(template)
-    return "".join(values.get(p, "") if i % 2 else _literal(p) for i, p in enumerate(pieces))
-
-
-def _segment(template: str, values: Mapping[str, str]) -> str:
-    """Servers read `%2E%2E` as `..` too, so such a value cannot be sent at all."""
-    segment, names = _fill(template, values), PLACEHOLDER.findall(template)
-    if names and (segment in (".", "..") or not all(map(values.get, names))):
-        raise FunctionError(f"'{names[0]}' is part of a path, so it cannot be empty, '.' or '..'.")
-    return segment

@@ -25,7 +25,7 @@ from kernlet.schema.structure import Json
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-MAX_DOCUMENTS = 1000
+MAX_DOCUMENTS = 50_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,7 +100,9 @@ class Loader:
                 if address in loaded:
                     continue
                 if len(loaded) >= MAX_DOCUMENTS:
-                    raise DocumentError(f"It refers to more than {MAX_DOCUMENTS} documents.")
+                    raise DocumentError(
+                        f"It refers to more than {MAX_DOCUMENTS:,} documents. Bundle them."
+                    )
                 try:
                     loaded[address], _ = await self._read(document.neighbour(address))
                     waiting.append((address, loaded[address]))
@@ -162,6 +164,8 @@ def _label(place: URL | Path) -> str:
 
 
 def _parse(text: str, suffix: str) -> Any:
+    if suffix in (".md", ".markdown"):  # a description in a file of its own
+        return text
     if re.match(r"\s*<", text):
         raise DocumentError("This is HTML or XML. Give the JSON or YAML document itself.")
     if suffix == ".json" or (suffix not in (".yaml", ".yml") and re.match(r"\s*{", text)):
@@ -176,5 +180,6 @@ def _referring(data: Any) -> Iterator[Json]:
         level = list({id(node): node for node in level if isinstance(node, dict | list)}.values())
         yield from (node for node in level if reference_of(node) is not None)
         level = [sub for node in level for sub in (node.values() if type(node) is dict else node)]
-    if level:
-        raise DocumentError(f"The document is nested more than {documents.MAX_DEPTH} deep.")
+        if not level:
+            return
+    raise DocumentError(f"The document is nested more than {documents.MAX_DEPTH} deep.")

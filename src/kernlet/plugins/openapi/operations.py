@@ -3,19 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernlet.errors import DocumentError
 from kernlet.plugins.openapi import swagger
+from kernlet.plugins.openapi.paths import PLACEHOLDER, declared_shape, read_template
 from kernlet.plugins.openapi.reading import part, text
+from kernlet.plugins.openapi.resolving import METHODS, prose, resolved, resolved_part
 from kernlet.plugins.web import is_json
 from kernlet.schema.references import References
 from kernlet.schema.structure import Json
 
-METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
-PLACEHOLDER = re.compile(r"{([^{}]+)}")
 
 _STYLES = {"path": "simple", "query": "form", "header": "simple", "cookie": "form"}
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
@@ -23,7 +23,11 @@ _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """A parameter, a field of the body (`location` is "body"), or the whole body ("whole")."""
+    """A parameter, a field of the body (`location` is "body"), or the whole body ("whole").
+
+    Attributes:
+        shape: For a path value that may span segments, which ones. See `paths.Template`.
+    """
 
     name: str
     location: str
@@ -33,6 +37,7 @@ class Input:
     style: str = "form"
     explode: bool = True
     media_type: str = ""
+    shape: str = ""
 
     @property
     def delimiter(self) -> str:
@@ -86,7 +91,7 @@ class Operation:
     body: Body | None
     accept: str
     output: Any
-    servers: list[Any]
+    servers: list[Json]
     security: list[Json]
 
 
@@ -99,12 +104,12 @@ def find_operations(references: References) -> list[Entry]:
     if not re.match(r"[23](\.|$)", version):
         raise DocumentError(f"Version {version} is not supported. Versions 2.0, 3.0 and 3.1 are.")
     entries = []
-    paths = part(root, "paths", dict)
-    for path in (path for path in paths if not path.startswith("x-")):
-        item = part({path: references.follow(paths[path])}, path, dict)
-        for key in item:
-            if key.lower() in METHODS:
-                entries.append(Entry(key.upper(), path, part(item, key, dict), item))
+    for path, given in resolved_part(root, "paths", dict, references).items():
+        if not path.startswith("x-"):
+            try:
+                entries += _entries(path, given, references)
+            except DocumentError as error:
+                raise DocumentError(f"{path}: {error.problem}") from None
     taken: set[str] = set()
     counts: Counter[str] = Counter()
     for entry in sorted(entries, key=lambda entry: not text(entry.raw, "operationId")):
@@ -116,61 +121,106 @@ def find_operations(references: References) -> list[Entry]:
     return entries
 
 
+def _entries(path: str, given: Any, references: References) -> Iterator[Entry]:
+    """A reference that is one level off would lose a whole operation, or all that is in it."""
+    item = resolved(given, "a path item", dict, references)
+    methods = [key for key in item if key.lower() in METHODS]
+    if not methods and item.keys() & {"operationId", "responses", "requestBody", "paths"}:
+        raise DocumentError("A path item holds methods such as 'get', and this one has none.")
+    for method in methods:
+        raw = resolved(item[method], "an operation", dict, references)
+        if raw.keys() & {*METHODS, "paths"}:
+            raise DocumentError(f"'{method}' must be one operation, and it holds others.")
+        if isinstance(raw.get("tags"), dict):
+            raw = raw | {"tags": resolved_part(raw, "tags", list, references)}
+        yield Entry(method.upper(), path, raw, item)
+
+
 def _generated_name(entry: Entry) -> str:
     words = re.findall(r"[^\W_]+", PLACEHOLDER.sub(r" by \1 ", entry.path))
     return "_".join([entry.method.lower(), *words])
 
 
 def read_operation(entry: Entry, references: References) -> Operation:
-    root, raw = references.root, entry.raw
-    declared = {}
-    for given in (*part(entry.item, "parameters", list), *part(raw, "parameters", list)):
-        parameter = references.follow(given)
-        if not isinstance(parameter, dict) or not text(parameter, "name") or "in" not in parameter:
-            raise DocumentError("A parameter needs 'name' and 'in'.")
-        name, location = text(parameter, "name"), text(parameter, "in")
-        declared[location, name.lower() if location == "header" else name] = parameter
-    raw = raw | {"parameters": list(declared.values())}
+    root = references.root
+    raw = entry.raw | {
+        "parameters": _parameters(entry, references),
+        "responses": resolved_part(entry.raw, "responses", dict, references),
+    }
     if "openapi" not in root:
         raw = swagger.upgrade(raw, references)
-    in_path = dict.fromkeys(PLACEHOLDER.findall(entry.path))
-    inputs = [_input(parameter) for parameter in raw["parameters"]]
-    inputs = [each for each in inputs if each.location != "path" or each.name in in_path]
-    known = {each.name for each in inputs if each.location == "path"}
-    forgotten = (name for name in in_path if name not in known)
-    inputs += [_input({"name": n, "in": "path", "schema": {"type": "string"}}) for n in forgotten]
-    said = dict.fromkeys(filter(None, (text(raw, "summary"), text(raw, "description"))))
+    path, inputs = _inputs(entry.path, raw["parameters"], references)
+    said = dict.fromkeys(prose(raw, key, references) for key in ("summary", "description"))
+    description = "\n".join(filter(None, said)) or prose(entry.item, "summary", references)
     replies = _success(raw, references)
     offered = sorted(replies, key=_preference)
     as_json = offered and is_json(offered[0])
     return Operation(
         entry.name,
         entry.method,
-        entry.path,
-        "\n".join(said) or text(entry.item, "summary") or f"{entry.method} {entry.path}",
+        path,
+        description or f"{entry.method} {entry.path}",
         inputs,
-        _body(references.follow(part(raw, "requestBody", dict)), references),
+        _body(raw, references),
         ", ".join(map(_sendable, offered[:1] if as_json else offered)),
-        part(replies, offered[0], dict).get("schema") if as_json else None,
-        part(raw, "servers", list)
-        or part(entry.item, "servers", list)
-        or part(root, "servers", list),
+        resolved_part(replies, offered[0], dict, references).get("schema") if as_json else None,
+        _servers([raw, entry.item, root], references),
         list(_security(raw, references)),
     )
 
 
-def _input(raw: Json) -> Input:
+def _parameters(entry: Entry, references: References) -> list[Json]:
+    """Those of the path item and of the operation, whose own win."""
+    declared = {}
+    for owner in (entry.item, entry.raw):
+        for given in resolved_part(owner, "parameters", list, references):
+            parameter = resolved(given, "a parameter", dict, references)
+            name, location = text(parameter, "name"), text(parameter, "in")
+            if not name or not location:
+                raise DocumentError("A parameter needs 'name' and 'in'.")
+            declared[location, name.lower() if location == "header" else name] = parameter
+    return list(declared.values())
+
+
+def _inputs(path: str, parameters: list[Json], references: References) -> tuple[str, list[Input]]:
+    """The plain template, and inputs that include exactly one for each of its placeholders."""
+    inputs = [_input(parameter, references) for parameter in parameters]
+    known = {each.name for each in inputs if each.location == "path"}
+    template = read_template(path, known)
+    in_path = dict.fromkeys(PLACEHOLDER.findall(template.text))
+    for name in in_path:
+        if name not in known:
+            forgotten = {"name": name, "in": "path", "schema": {"type": "string"}}
+            inputs.append(_input(forgotten, references))
+    kept = []
+    for each in inputs:
+        if each.location != "path":
+            kept.append(each)
+        elif each.name in in_path:
+            kept.append(replace(each, shape=template.shapes.get(each.name, each.shape)))
+    return template.text, kept
+
+
+def _input(raw: Json, references: References) -> Input:
     name, location = text(raw, "name"), text(raw, "in")
     if location not in _STYLES:
         raise DocumentError(f"Parameter '{name}' is in '{location}', not {', '.join(_STYLES)}.")
-    content = part(raw, "content", dict)
+    content = resolved_part(raw, "content", dict, references)
     media_type = next(iter(content), "")
-    schema = (part(content, media_type, dict) if content else raw).get("schema")
+    schema = (resolved_part(content, media_type, dict, references) or raw).get("schema")
     required = location == "path" or raw.get("required") in (True, "true")
     style, explode = _style(raw, _STYLES[location])
-    return Input(
-        name, location, schema, required, text(raw, "description"), style, explode, media_type
-    )
+    shape = declared_shape(raw, references.follow(schema)) if location == "path" else ""
+    description = prose(raw, "description", references)
+    return Input(name, location, schema, required, description, style, explode, media_type, shape)
+
+
+def _servers(owners: list[Json], references: References) -> list[Json]:
+    """Those of the first owner that has any."""
+    for owner in owners:
+        if servers := resolved_part(owner, "servers", list, references):
+            return [resolved(server, "a server", dict, references) for server in servers]
+    return []
 
 
 def _style(raw: Json, default: str) -> tuple[str, bool]:
@@ -178,12 +228,15 @@ def _style(raw: Json, default: str) -> tuple[str, bool]:
     return style, raw.get("explode", style == "form") in (True, "true")
 
 
-def _body(raw: Any, references: References) -> Body | None:
-    content = part(raw, "content", dict) if isinstance(raw, dict) else {}
+def _body(operation: Json, references: References) -> Body | None:
+    raw = resolved_part(operation, "requestBody", dict, references)
+    content = resolved_part(raw, "content", dict, references)
     if not content:
+        if raw.keys() & {"schema", "type", "properties", "allOf", "oneOf", "anyOf"}:
+            raise DocumentError("'requestBody' needs 'content', with a media type for its schema.")
         return None
     media_type = min(content, key=_preference)
-    media = part(content, media_type, dict)
+    media = resolved_part(content, media_type, dict, references)
     schema = media.get("schema")
     if "*" in media_type:
         shape = references.follow(schema)
@@ -192,8 +245,10 @@ def _body(raw: Any, references: References) -> Body | None:
         other = "text/plain" if media_type.startswith("text/") else "application/octet-stream"
         media_type = "application/json" if wants_json else other
     required = raw.get("required") in (True, "true")
-    encoding = part(media, "encoding", dict)
-    return Body(_sendable(media_type), schema, required, text(raw, "description"), encoding)
+    fields = resolved_part(media, "encoding", dict, references)
+    encoding = {name: resolved_part(fields, name, dict, references) for name in fields}
+    description = prose(raw, "description", references)
+    return Body(_sendable(media_type), schema, required, description, encoding)
 
 
 def _sendable(media_type: str) -> str:
@@ -215,17 +270,26 @@ def _success(raw: Json, references: References) -> Json:
     codes = sorted(code for code in responses if code.startswith("2"))
     for code in codes or responses.keys() & {"default"}:
         response = references.follow(responses[code])
-        if isinstance(response, dict) and (content := part(response, "content", dict)):
+        if not isinstance(response, dict):
+            continue
+        if content := resolved_part(response, "content", dict, references):
             return content
     return {}
 
 
+def security_schemes(references: References) -> Json:
+    """All that the document has, by name. Each may still be a reference."""
+    root = references.root
+    components = resolved_part(root, "components", dict, references)
+    schemes = resolved_part(components, "securitySchemes", dict, references)
+    return schemes or resolved_part(root, "securityDefinitions", dict, references)
+
+
 def _security(raw: Json, references: References) -> Iterator[Json]:
     """The schemes that an operation asks for, or else all that the document has."""
-    root = references.root
-    schemes = part(part(root, "components", dict), "securitySchemes", dict)
-    schemes = schemes or part(root, "securityDefinitions", dict)
-    options = part(raw, "security", list) or part(root, "security", list)
+    schemes = security_schemes(references)
+    options = resolved_part(raw, "security", list, references)
+    options = options or resolved_part(references.root, "security", list, references)
     names = [name for option in options if isinstance(option, dict) for name in option]
     for name in names or schemes:
         if isinstance(scheme := references.follow(schemes.get(name)), dict):

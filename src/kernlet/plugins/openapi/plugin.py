@@ -16,8 +16,9 @@ from kernlet.plugins.openapi.auth import ApiKey, Auth, place_secret
 from kernlet.plugins.openapi.function import OperationFunction, Route
 from kernlet.plugins.openapi.loading import Document, Loader, Source
 from kernlet.plugins.openapi.manifest import locate_api, read_manifest
-from kernlet.plugins.openapi.operations import METHODS, Entry, find_operations, read_operation
-from kernlet.plugins.openapi.reading import part, text
+from kernlet.plugins.openapi.operations import Entry, find_operations, read_operation
+from kernlet.plugins.openapi.reading import text
+from kernlet.plugins.openapi.resolving import METHODS, prose, resolved_part
 from kernlet.plugins.openapi.servers import choose_server, variable_names
 from kernlet.plugins.schemas import Schemas
 from kernlet.plugins.selection import Names, check_fixed, chosen, matching
@@ -81,7 +82,7 @@ async def openapi_plugin(
     with _located(loaded):
         references = await loader.link(loaded)
         entries = _select(find_operations(references), operations, tags, methods, exclude)
-        info = part(loaded.data, "info", dict)
+        info = resolved_part(loaded.data, "info", dict, references)
     inputs, outputs = Schemas(references), Schemas(references, omit="writeOnly")
     origin = loaded.home if isinstance(loaded.home, URL) else None
     private = bool(auth or fixed or headers)
@@ -108,7 +109,7 @@ async def openapi_plugin(
     if manifest:
         return KernelPlugin(name or manifest.name, functions, manifest.description)
     title = "_".join(re.findall(r"[^\W_]+", text(info, "title"))) or "api"
-    return KernelPlugin(name or title, functions, text(info, "description"))
+    return KernelPlugin(name or title, functions, prose(info, "description", references))
 
 
 def _select(

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from yarl import URL
 
-from kernlet.errors import ConfigurationError, DocumentError
-from kernlet.plugins.openapi.operations import PLACEHOLDER
+from kernlet.errors import ConfigurationError
+from kernlet.plugins.openapi.paths import PLACEHOLDER
 from kernlet.plugins.openapi.reading import part, text
 from kernlet.plugins.web import parse_url, same_origin
+from kernlet.schema.structure import Json
 
 
 def choose_server(
-    servers: list[Any], origin: URL | None, variables: Mapping[str, str], *, private: bool
+    servers: list[Json], origin: URL | None, variables: Mapping[str, str], *, private: bool
 ) -> URL | None:
     """The first usable one of a document's servers, or `None` if it has none.
 
@@ -34,15 +34,12 @@ def choose_server(
     )
 
 
-def variable_names(servers: list[Any]) -> set[str]:
-    urls = (text(server, "url") for server in servers if isinstance(server, dict))
+def variable_names(servers: list[Json]) -> set[str]:
+    urls = (text(server, "url") for server in servers)
     return {name for url in urls for name in PLACEHOLDER.findall(url)}
 
 
-def _url(server: Any, origin: URL | None, given: Mapping[str, str]) -> URL | None:
-    if not isinstance(server, dict):
-        raise DocumentError("A server must be a mapping with 'url'.")
-
+def _url(server: Json, origin: URL | None, given: Mapping[str, str]) -> URL | None:
     def value(found: re.Match[str]) -> str:
         name = found[1]
         declared = part(part(server, "variables", dict), name, dict)

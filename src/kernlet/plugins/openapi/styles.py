@@ -18,6 +18,10 @@ def escape(text: str) -> str:
     return quote(text, safe="")
 
 
+def _escape_segments(text: str) -> str:
+    return quote(text, safe="/")
+
+
 def escape_cookie(text: str) -> str:
     """Many servers do not decode cookies, so what a cookie can carry stays as it is."""
     return quote(text, safe="!#$&'()*+/:<=>?@[]^`{|}")
@@ -42,6 +46,8 @@ def pairs(input: Input, value: Any, escape: Escape = escape) -> list[tuple[str, 
 
 def in_path(input: Input, value: Any) -> str:
     value = _serialized(input, value)
+    if input.shape and input.style == "simple":
+        return _simple(input, value, _escape_segments, ",")
     if input.style == "matrix":
         named = pairs(input, value)
         return "".join(f";{escape(name)}={item}".removesuffix("=") for name, item in named)
