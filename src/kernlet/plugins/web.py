@@ -89,9 +89,10 @@ class Response:
 
     def value(self, secrets: Secrets) -> Any:
         """Plain data for JSON, a string for text, and otherwise `Binary`. Failure raises."""
-        content = self._content(secrets)
+        succeeded = 200 <= self.status < 300
+        content = self._content(secrets.hide_in_result if succeeded else secrets.hide)
         status = secrets.hide(f"HTTP {self.status} {self.reason}".strip())
-        if 200 <= self.status < 300:
+        if succeeded:
             return content if self.body else status
         if self.status in _REDIRECTS and "Location" in self.headers:
             target = secrets.hide(self.headers["Location"].partition("?")[0])
@@ -105,7 +106,7 @@ class Response:
         said = f"{status}: {to_text(content)}" if content != "" else f"{status}."
         raise HttpError(said[:ERROR_LENGTH], self.status)
 
-    def _content(self, secrets: Secrets) -> Any:
+    def _content(self, hide: Callable[[Any], Any]) -> Any:
         textual = self.media_type.startswith("text/") or is_json(self.media_type)
         # Some servers put a charset on every type, a PDF's too.
         textual = textual or (self.charset is not None and is_textual(self.media_type))
@@ -116,11 +117,11 @@ class Response:
         except (LookupError, ValueError):  # there is no such charset
             text = self.body.decode(errors="replace")
         if text is None or (not textual and "\0" in text):
-            return Binary(secrets.hide(self.body), secrets.hide(self.media_type))
+            return Binary(hide(self.body), hide(self.media_type))
         if is_json(self.media_type):
             with contextlib.suppress(ValueError, RecursionError):
-                return secrets.hide(msgspec.json.decode(text.removeprefix("\ufeff")))
-        return secrets.hide(text)
+                return hide(msgspec.json.decode(text.removeprefix("\ufeff")))
+        return hide(text)
 
 
 def is_json(media_type: str) -> bool:

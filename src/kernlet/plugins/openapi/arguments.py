@@ -33,6 +33,7 @@ class Arguments:
         fixed: The caller's values, by the name that a request has for them, in any letter case.
         supplied: The location and lower-case name of what credentials and headers fill in.
         matched: The keys of `fixed` that this operation has a place for.
+        passwords: Those of them that the document marks with `format: password`, in lower case.
     """
 
     operation: Operation
@@ -41,6 +42,7 @@ class Arguments:
     fixed: Mapping[str, Any]
     supplied: Collection[tuple[str, str]]
     matched: set[str] = field(default_factory=set)
+    passwords: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._inputs: dict[str, Input] = {}
@@ -165,6 +167,9 @@ class Arguments:
     def _fix(self, input: Input) -> None:
         key = self._fixed_keys[input.name.casefold()]
         self.matched.add(key)
+        stated = self.references.follow(input.schema)
+        if isinstance(stated, dict) and stated.get("format") == "password":
+            self.passwords.add(key.lower())
         parameter = self._parameter(input.name, input)
         self._defaults.pop(input.name, None)
         self._constants.append((input, fix(parameter, self.fixed[key], self.operation.name)))

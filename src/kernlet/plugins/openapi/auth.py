@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from kernlet.errors import ConfigurationError
+from kernlet.plugins.credentials import looks_generated
 from kernlet.plugins.guards import header_secrets
 from kernlet.plugins.web import HttpRequest
 from kernlet.runtime.threads import in_thread
@@ -66,7 +67,7 @@ class Basic(ApiKey):
         filler = len(password) <= 1
         if not filler:
             self._secrets.append(password)
-        if filler or (len(user) >= _KEY_LENGTH and "@" not in user):
+        if filler or (len(user) >= _KEY_LENGTH and "@" not in user and looks_generated(user)):
             self._secrets.append(user)
 
 
@@ -85,7 +86,10 @@ async def authorize(
         return auth.apply(request)
     answer = await in_thread(auth, request, context)
     headers = checked_headers(await answer if inspect.isawaitable(answer) else answer)
-    return request.with_headers(headers), header_secrets(headers)
+    # A tenant or a version may go with the credential, so the likeliest headers are taken for it.
+    values = list(headers.values())
+    secrets = header_secrets(headers) or list(filter(looks_generated, values)) or values
+    return request.with_headers(headers), secrets
 
 
 def place_secret(secret: str, schemes: Iterable[Json]) -> ApiKey:

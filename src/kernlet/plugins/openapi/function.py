@@ -1,6 +1,6 @@
 """One operation as a function: it builds the request, sends it, and reads the answer."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
@@ -12,7 +12,7 @@ from kernlet.errors import ConfigurationError
 from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction
 from kernlet.plugins import web
-from kernlet.plugins.guards import Approval, Secrets, header_secrets, needs_approval
+from kernlet.plugins.guards import Approval, Secrets, needs_approval, refuse_hidden
 from kernlet.plugins.openapi import bodies, paths, styles
 from kernlet.plugins.openapi.arguments import Arguments
 from kernlet.plugins.openapi.auth import Auth, authorize
@@ -22,12 +22,18 @@ from kernlet.schema.types import ValueType
 
 @dataclass(frozen=True, repr=False)
 class Route:
-    """Where an operation's requests go, and with what. `base` is `None` if nothing says where."""
+    """Where an operation's requests go, and with what.
+
+    Attributes:
+        base: `None` if nothing says where.
+        secrets: The credentials other than those of `auth`, to be hidden in replies.
+    """
 
     base: URL | None
     auth: Auth | None
     headers: Mapping[str, str]
     limits: web.Limits
+    secrets: Collection[str]
 
 
 class OperationFunction(KernelFunction):
@@ -55,17 +61,18 @@ class OperationFunction(KernelFunction):
             raise ConfigurationError(
                 f"The document names no server for {self.name}. Give base_url."
             )
+        if not self.read_only and (route.auth or route.secrets):
+            refuse_hidden(values)
         request = self._request(base, self._arguments.place(values))
         credentials: list[str] = []
         if route.auth:
             request, credentials = await authorize(route.auth, request, step.context)
-        fixed = [*self._arguments.fixed.values(), *base.query.values()]
-        private = route.auth or route.headers or fixed
+        private = route.auth or route.headers or self._arguments.fixed or base.query
         response = await web.exchange(
             request, route.limits, lambda url: not private and web.same_origin(url, base)
         )
         try:
-            value = response.value(Secrets(credentials + header_secrets(route.headers), fixed))
+            value = response.value(Secrets([*credentials, *route.secrets]))
         except web.HttpError as error:
             if error.status == 401 and not private:  # a note is for the caller, not the model
                 error.add_note("No credentials were sent. Give the plugin `auth=`.")

@@ -103,7 +103,7 @@ def find_operations(references: References) -> list[Entry]:
         raise DocumentError("This is not an OpenAPI document: it has no 'openapi' or 'swagger'.")
     if not re.match(r"[23](\.|$)", version):
         raise DocumentError(f"Version {version} is not supported. Versions 2.0, 3.0 and 3.1 are.")
-    entries = []
+    entries: list[Entry] = []
     for path, given in resolved_part(root, "paths", dict, references).items():
         if not path.startswith("x-"):
             try:
@@ -143,7 +143,7 @@ def _generated_name(entry: Entry) -> str:
 
 def read_operation(entry: Entry, references: References) -> Operation:
     root = references.root
-    raw = entry.raw | {
+    raw: Json = entry.raw | {
         "parameters": _parameters(entry, references),
         "responses": resolved_part(entry.raw, "responses", dict, references),
     }
@@ -277,7 +277,7 @@ def _success(raw: Json, references: References) -> Json:
     return {}
 
 
-def security_schemes(references: References) -> Json:
+def _security_schemes(references: References) -> Json:
     """All that the document has, by name. Each may still be a reference."""
     root = references.root
     components = resolved_part(root, "components", dict, references)
@@ -287,7 +287,7 @@ def security_schemes(references: References) -> Json:
 
 def _security(raw: Json, references: References) -> Iterator[Json]:
     """The schemes that an operation asks for, or else all that the document has."""
-    schemes = security_schemes(references)
+    schemes = _security_schemes(references)
     options = resolved_part(raw, "security", list, references)
     options = options or resolved_part(references.root, "security", list, references)
     names = [name for option in options if isinstance(option, dict) for name in option]

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from yarl import URL
@@ -10,7 +10,8 @@ from yarl import URL
 from kernlet.errors import ConfigurationError, DocumentError, NotFoundError, report, suggest
 from kernlet.functions import KernelPlugin
 from kernlet.plugins import web
-from kernlet.plugins.guards import Approval, cookies_in
+from kernlet.plugins.credentials import credentials_in, credentials_in_url
+from kernlet.plugins.guards import Approval, cookies_in, header_secrets
 from kernlet.plugins.openapi.arguments import Arguments
 from kernlet.plugins.openapi.auth import ApiKey, Auth, place_secret
 from kernlet.plugins.openapi.function import OperationFunction, Route
@@ -22,6 +23,7 @@ from kernlet.plugins.openapi.resolving import METHODS, prose, resolved_part
 from kernlet.plugins.openapi.servers import choose_server, variable_names
 from kernlet.plugins.schemas import Schemas
 from kernlet.plugins.selection import Names, check_fixed, chosen, matching
+from kernlet.schema.structure import Json
 from kernlet.transport.headers import checked_headers
 
 
@@ -33,6 +35,7 @@ async def openapi_plugin(
     auth: Auth | str | None = None,
     fixed: Mapping[str, Any] | None = None,
     headers: Mapping[str, str] | None = None,
+    secrets: str | Iterable[str] = (),
     operations: Names | None = None,
     tags: Names | None = None,
     methods: Names | None = None,
@@ -51,7 +54,8 @@ async def openapi_plugin(
         base_url: Replaces the document's servers, with their paths.
         auth: `ApiKey`, `Bearer`, `Basic`, a callback, or a secret to put where the document says.
         fixed: Values for the parameters and body fields of these names, which the model never sees.
-        headers: Sent with every call, and hidden like `fixed`.
+        headers: Sent with every call. The model never sees them either.
+        secrets: More texts to hide in replies, for credentials that are not recognised as such.
         operations: Names or `*` patterns. An operation must also fit `tags` and `methods`.
         approval: `"writes"` guards each operation that may change something, and `True` all.
         document: For a manifest, the OpenAPI document to read in place of the one that it names.
@@ -60,6 +64,9 @@ async def openapi_plugin(
     limits = web.Limits(timeout, max_response_bytes, max_retries)
     fixed, headers = dict(fixed or {}), checked_headers(headers or {})
     variables = server_variables or {}
+    hidden = [secrets] if isinstance(secrets, str) else list(secrets)
+    if not all(isinstance(secret, str) for secret in hidden):
+        raise ConfigurationError("secrets is a list of strings: the values to hide.")
     base = None if base_url is None else web.parse_url(str(base_url))
     if base_url is not None and base is None:
         raise ConfigurationError("base_url must be an http(s) URL, without a user or password.")
@@ -86,7 +93,8 @@ async def openapi_plugin(
     inputs, outputs = Schemas(references), Schemas(references, omit="writeOnly")
     origin = loaded.home if isinstance(loaded.home, URL) else None
     private = bool(auth or fixed or headers)
-    functions, matched, known_variables = [], set[str](), set[str]()
+    prepared, matched, known_variables = [], set[str](), set[str]()
+    secret_names: set[str] = set()
     for entry in entries:
         with _located(loaded, f"{entry.method} {entry.path} ({entry.name}): "):
             operation = read_operation(entry, references)
@@ -95,12 +103,17 @@ async def openapi_plugin(
             arguments = Arguments(
                 operation, references, inputs, fixed, _supplied(credential, headers)
             )
-            route = Route(server, credential, headers, limits)
-            functions.append(
-                OperationFunction(arguments, outputs.type_of(operation.output), route, approval)
-            )
+            prepared.append((arguments, outputs.type_of(operation.output), server, credential))
+            secret_names |= arguments.passwords | _key_names(operation.security)
             matched |= arguments.matched
             known_variables |= variable_names(operation.servers)
+    # One operation may echo the credential of another, so all of them hide the same ones.
+    hidden += header_secrets(headers, secret_names) + credentials_in(fixed, secret_names)
+    functions = []
+    for arguments, output, server, credential in prepared:
+        in_url = credentials_in_url(server, secret_names) if server else []
+        route = Route(server, credential, headers, limits, hidden + in_url)
+        functions.append(OperationFunction(arguments, output, route, approval))
     check_fixed(fixed, matched, (name for f in functions for name in f.signature.by_name))
     for stray in variables.keys() - known_variables:
         raise NotFoundError(
@@ -128,6 +141,11 @@ def _select(
     if entries and not found:
         raise ConfigurationError("No operation fits all of operations, tags, methods and exclude.")
     return found
+
+
+def _key_names(schemes: Iterable[Json]) -> set[str]:
+    """The headers, query parameters and cookies in which the document asks for a key."""
+    return {text(scheme, "name").lower() for scheme in schemes if scheme.get("type") == "apiKey"}
 
 
 def _supplied(auth: Auth | None, headers: Mapping[str, str]) -> set[tuple[str, str]]:
