@@ -1,4 +1,4 @@
-"""Text files in one folder."""
+"""`FilesPlugin`: the functions, and the check that no path leads out of the folder."""
 
 import contextlib
 import os
@@ -7,6 +7,8 @@ from pathlib import Path
 
 from kernlet import ConfigurationError, FunctionError, KernelFunction
 from kernlet.options import whole_number
+from kernlet.plugins.files.opening import belongs_to_database, opened
+from kernlet.plugins.files.writing import write_file
 from kernlet.plugins.guards import Approval, needs_approval
 
 MAX_ENTRIES = 1000
@@ -54,8 +56,10 @@ class FilesPlugin:
         Args:
             path: Relative to the folder.
         """
-        with self._file(path) as file, file.open("rb") as stream:
-            data = stream.read(self._max_bytes + 1)
+        with self._file(path) as file, opened(file, "rb") as stream:
+            data = b""
+            while more := stream.read(self._max_bytes + 1 - len(data)):
+                data += more
             self._check_size(data, path)
             return data.decode("utf-8-sig")
 
@@ -68,8 +72,7 @@ class FilesPlugin:
         with self._file(path) as file:
             data = content.encode()
             self._check_size(data, path)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(data)
+            write_file(file, data)
         return f"Wrote {len(data)} bytes to {path}."
 
     def _list(self, path: str = ".") -> list[str]:
@@ -93,6 +96,8 @@ class FilesPlugin:
         with self._place(path) as file:
             if file.exists() and not file.is_file():  # opening a pipe would block for ever
                 raise FunctionError(f"'{path}' is not a file.")
+            if belongs_to_database(file, self._folder):
+                raise FunctionError(f"'{path}' belongs to an SQLite database, and is not text.")
             yield file
 
     @contextlib.contextmanager
