@@ -53,6 +53,8 @@ class FunctionCallBehavior(msgspec.Struct, frozen=True):
 def _selection(functions: Any) -> tuple[Any, ...] | None:
     if functions is None:
         return None
+    if getattr(functions, "changes", False):  # a plugin that will have other functions later
+        return (functions,)
     several = isinstance(functions, Iterable) and not isinstance(functions, str)
     return tuple(functions) if several else (functions,)
 

@@ -6,12 +6,13 @@ from kernlet.functions.collection import KernelPluginCollection
 from kernlet.functions.function import FunctionMetadata, FunctionOptions, KernelFunction
 from kernlet.functions.introspection import FunctionContext
 from kernlet.functions.methods import kernel_function
-from kernlet.functions.plugins import KernelPlugin
+from kernlet.functions.plugins import ChangingPlugin, KernelPlugin
 from kernlet.functions.signature import Parameter, Signature
 from kernlet.run.run import count_call, usage_so_far
 
 __all__ = [
     "Approver",
+    "ChangingPlugin",
     "Decision",
     "FunctionContext",
     "FunctionMetadata",

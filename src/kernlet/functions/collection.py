@@ -1,6 +1,6 @@
 """A kernel's plugins, and how names and selections find functions among them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from kernlet.errors import ConfigurationError, NotFoundError, report, suggest
@@ -8,6 +8,9 @@ from kernlet.functions.function import KernelFunction
 from kernlet.functions.plugins import KernelPlugin, as_function, look_up
 from kernlet.schema.coercion import NO_JSON_FORM
 from kernlet.services import Tool, Toolset
+
+Watched = list[tuple[KernelPlugin, Mapping[str, KernelFunction]]]
+"""Plugins that change, each with the functions that it had when something was made from it."""
 
 
 class Offer:
@@ -31,57 +34,98 @@ class Offer:
         self.names = list(self.functions)
 
 
+class _Index:
+    """The functions of some plugins at one moment, and what has been worked out from them.
+
+    Copies of a collection share it. Any change makes a new one, so a run keeps what it began with.
+    """
+
+    def __init__(self, functions: dict[str, KernelFunction], watched: Watched) -> None:
+        self.functions, self.watched = functions, watched
+        self.found: dict[str, KernelFunction | None] = {}
+        self.offers: dict[Any, tuple[Offer, Watched]] = {}
+
+    @classmethod
+    def of(cls, plugins: Collection[KernelPlugin]) -> "_Index":
+        watched = _watch(plugins)  # first, so that a change meanwhile is noticed next time
+        functions: dict[str, KernelFunction] = {}
+        for plugin in plugins:
+            for function in plugin:
+                # With dots in names, a new function may clash. It never displaces a fixed one.
+                if not (plugin.changes and function.qualified_name in functions):
+                    functions[function.qualified_name] = function
+        return cls(functions, watched)
+
+
+def _watch(items: Iterable[Any]) -> Watched:
+    return [(p, p.functions) for p in items if isinstance(p, KernelPlugin) and p.changes]
+
+
+def _has_changed(watched: Watched) -> bool:
+    return any(plugin.functions is not functions for plugin, functions in watched)
+
+
 class KernelPluginCollection:
     """A kernel's plugins by name. Iterating gives the plugins."""
 
     def __init__(self) -> None:
         self._plugins: dict[str, KernelPlugin] = {}
-        self._functions: dict[str, KernelFunction] = {}
-        self._found: dict[str, KernelFunction | None] = {}
-        self._offers: dict[Any, Offer] = {}
+        self._index = _Index({}, [])
+
+    def _current(self) -> _Index:
+        if self._index.watched and _has_changed(self._index.watched):
+            self._index = _Index.of(list(self))
+        return self._index
 
     def add(self, plugin: KernelPlugin) -> None:
         if plugin.name in self._plugins:
             raise ConfigurationError(
                 f"There is already a plugin '{plugin.name}'. Pass another name."
             )
+        index = self._current()
+        watched = index.watched + _watch([plugin])
         functions = {function.qualified_name: function for function in plugin}
-        for name in functions.keys() & self._functions.keys():
+        for name in functions.keys() & index.functions.keys():
             raise ConfigurationError(f"There is already a function '{name}'.")
         self._plugins[plugin.name] = plugin
-        self._functions |= functions
-        self._found, self._offers = {}, {}
+        self._index = _Index(index.functions | functions, watched)
 
     def copy(self) -> "KernelPluginCollection":
         twin = KernelPluginCollection()
-        twin._plugins, twin._functions = self._plugins.copy(), self._functions.copy()
-        twin._found, twin._offers = self._found, self._offers  # a change makes new ones
+        twin._plugins, twin._index = self._plugins.copy(), self._index
         return twin
 
     def remove(self, name: str) -> None:
-        for function in self._plugins.pop(self[name].name):
-            del self._functions[function.qualified_name]
-        self._found, self._offers = {}, {}
+        del self._plugins[self[name].name]
+        self._index = _Index.of(list(self))
 
     @property
     def functions(self) -> Mapping[str, KernelFunction]:
-        """Every function, by `Plugin.name`."""
-        return self._functions
+        """Every function that there is now, by `Plugin.name`."""
+        return self._current().functions
 
     def find(self, name: str) -> KernelFunction | None:
         """The function `Plugin.name`, also spelt with `-` or `_`, or the only one named `name`."""
-        if function := self._functions.get(name):
+        index = self._current()
+        if function := index.functions.get(name):
             return function
-        if name not in self._found:
-            if len(self._found) > 4096:
-                self._found = {}
-            self._found[name] = self._search(name)
-        return self._found[name]
+        found = index.found
+        if name not in found:
+            if len(found) > 4096:
+                found = index.found = {}
+            found[name] = self._search(name)
+        return found[name]
 
-    def _search(self, name: str) -> KernelFunction | None:
+    def _readings(self, name: str) -> Iterator[tuple[KernelPlugin, str]]:
+        """Each way to read a name as a plugin and a function's own name."""
         for at, character in enumerate(name):
             plugin = look_up(name[:at], self._plugins) if character in ".-_" else None
-            if plugin and (function := plugin.get(name[at + 1 :])):
+            if plugin is not None:
+                yield plugin, name[at + 1 :]
+
+    def _search(self, name: str) -> KernelFunction | None:
+        for plugin, own_name in self._readings(name):
+            if function := plugin.get(own_name):
                 return function
         found = [function for plugin in self if (function := plugin.get(name))]
         if len(found) > 1:
@@ -91,7 +135,7 @@ class KernelPluginCollection:
 
     def function(self, name: str) -> KernelFunction:
         if (function := self.find(name)) is None:
-            hint = suggest(name, self._functions) or " The kernel has no plugins."
+            hint = suggest(name, self.functions) or " The kernel has no plugins."
             raise NotFoundError(f"There is no function '{name}'.{hint}")
         return function
 
@@ -99,16 +143,26 @@ class KernelPluginCollection:
         self, selection: Iterable[Any] | None = None, exclude: Iterable[Any] = ()
     ) -> list[KernelFunction]:
         """The functions that a list of functions, plugins and names stands for. `None` is all."""
-        chosen = self._functions.values() if selection is None else self._expand(selection)
+        chosen = self.functions.values() if selection is None else self._expand(selection)
         unwanted = {function.qualified_name for function in self._expand(exclude)}
         return [f for f in dict.fromkeys(chosen) if f.qualified_name not in unwanted]
 
     def _expand(self, selection: Iterable[Any]) -> Iterator[KernelFunction]:
         for item in selection:
             if isinstance(item, str):
-                whole = item not in self._functions and item in self
-                item = self[item] if whole else self.function(item)
+                if item not in self.functions and item in self:
+                    item = self[item]
+                elif self._is_withdrawn(item):
+                    continue  # the name was right, and the rest of the selection still is
+                else:
+                    item = self.function(item)
             yield from item if isinstance(item, KernelPlugin) else [self.resolve(item)]
+
+    def _is_withdrawn(self, name: str) -> bool:
+        if self.find(name) is not None:
+            return False
+        readings = [*self._readings(name), *((plugin, name) for plugin in self)]
+        return any(plugin.once_had(own_name) for plugin, own_name in readings)
 
     def resolve(self, function: Any) -> KernelFunction:
         """The function that a name or a callable means. A registered callable keeps its guards."""
@@ -116,19 +170,24 @@ class KernelPluginCollection:
             return function
         if isinstance(function, str):
             return self.function(function)
-        for known in self._functions.values():
+        for known in self.functions.values():
             if getattr(known, "method", None) == function:
                 return known
         return as_function(function)
 
     def offer(self, selection: tuple[Any, ...] | None, exclude: tuple[Any, ...] = ()) -> Offer:
         """`select`, with the schemas. It is kept until the plugins change."""
-        offers, key = self._offers, (selection, exclude)
-        if key not in offers:
-            if len(offers) > 64:
-                offers = self._offers = {}
-            offers[key] = Offer(self.select(selection, exclude))
-        return offers[key]
+        index, key = self._current(), (selection, exclude)
+        if kept := index.offers.get(key):
+            offer, watched = kept
+            if not (watched and _has_changed(watched)):
+                return offer
+        if len(index.offers) > 64:
+            index.offers = {}
+        watched = _watch((*(selection or ()), *exclude))  # these need not be the kernel's own
+        offer = Offer(self.select(selection, exclude))
+        index.offers[key] = offer, watched
+        return offer
 
     def __getitem__(self, name: str) -> KernelPlugin:
         if (plugin := look_up(name, self._plugins)) is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -32,21 +32,29 @@ def look_up(name: str, table: Mapping[str, T]) -> T | None:
 
 
 class KernelPlugin:
-    """A named set of functions, which never changes. Iterating gives the functions."""
+    """A named set of functions. Iterating gives the functions."""
+
+    changes = False
+    """Whether it may have other functions later, as a `ChangingPlugin` may."""
 
     def __init__(self, name: str, functions: Iterable[Any], description: str = "") -> None:
         """Each of `functions` is a `KernelFunction` or any callable."""
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError(f"A plugin needs a name, and {name!r} is not one.")
         self.name, self.description = name, description
-        self._functions: dict[str, KernelFunction] = {}
-        for item in functions:
-            function = as_function(item)
-            if function.name in self._functions:
-                raise ConfigurationError(
-                    f"Plugin '{name}' has two functions named '{function.name}'."
-                )
-            self._functions[function.name] = function.in_plugin(name)
+        self._functions = _by_name(name, functions)
+
+    @property
+    def functions(self) -> Mapping[str, KernelFunction]:
+        """The functions by name. After a change this is another mapping."""
+        return self._functions
+
+    def renamed(self, name: str) -> KernelPlugin:
+        return KernelPlugin(name, self, self.description)
+
+    def once_had(self, name: str) -> bool:
+        """Whether it has had a function of this name, now or before."""
+        return name in self
 
     @classmethod
     def of(cls, source: Any, name: str | None = None) -> KernelPlugin:
@@ -56,8 +64,7 @@ class KernelPlugin:
         classes; if it marks none, it gives the public functions that it defines.
         """
         if isinstance(source, KernelPlugin):
-            same = name in (None, source.name)
-            return source if same else cls(name or "", source, source.description)
+            return source if name is None or name == source.name else source.renamed(name)
         if inspect.iscoroutine(source):
             source.close()
             raise ConfigurationError(f"Pass `await {source.__name__}(…)`, not the coroutine.")
@@ -77,11 +84,11 @@ class KernelPlugin:
         return cls(name or title, functions, inspect.cleandoc(source.__doc__ or ""))
 
     def get(self, name: str) -> KernelFunction | None:
-        return look_up(name, self._functions)
+        return look_up(name, self.functions)
 
     def __getitem__(self, name: str) -> KernelFunction:
         if (function := self.get(name)) is None:
-            hint = suggest(name, self._functions)
+            hint = suggest(name, self.functions)
             raise NotFoundError(f"Plugin '{self.name}' has no function '{name}'.{hint}")
         return function
 
@@ -89,13 +96,60 @@ class KernelPlugin:
         return self.get(name) is not None
 
     def __iter__(self) -> Iterator[KernelFunction]:
-        return iter(self._functions.values())
+        return iter(self.functions.values())
 
     def __len__(self) -> int:
-        return len(self._functions)
+        return len(self.functions)
 
     def __repr__(self) -> str:
-        return f"KernelPlugin({self.name!r}, {list(self._functions)})"
+        return f"KernelPlugin({self.name!r}, {list(self.functions)})"
+
+
+class ChangingPlugin(KernelPlugin):
+    """A plugin whose functions come and go. Each kernel that holds it follows, under any name.
+
+    Args:
+        current: Gives the functions as they are now, at once and on any thread. It must give the
+            same sequence until they change, and then a new one.
+    """
+
+    changes = True
+
+    def __init__(
+        self, name: str, current: Callable[[], Sequence[Any]], description: str = ""
+    ) -> None:
+        source = current()
+        super().__init__(name, source, description)
+        self._current = current
+        self._latest = source, self._functions  # one value, so that no thread sees half a change
+        self._names_ever = dict.fromkeys(self._functions, True)
+
+    @property
+    def functions(self) -> Mapping[str, KernelFunction]:
+        source, functions = self._latest
+        if (now := self._current()) is not source:
+            functions = _by_name(self.name, now)
+            self._names_ever = self._names_ever | dict.fromkeys(functions, True)
+            self._latest = now, functions
+        return functions
+
+    def renamed(self, name: str) -> KernelPlugin:
+        return ChangingPlugin(name, self._current, self.description)
+
+    def once_had(self, name: str) -> bool:
+        return name in self or look_up(name, self._names_ever) is not None
+
+
+def _by_name(plugin_name: str, functions: Iterable[Any]) -> dict[str, KernelFunction]:
+    table: dict[str, KernelFunction] = {}
+    for item in functions:
+        function = as_function(item)
+        if function.name in table:
+            raise ConfigurationError(
+                f"Plugin '{plugin_name}' has two functions named '{function.name}'."
+            )
+        table[function.name] = function.in_plugin(plugin_name)
+    return table
 
 
 def is_function(item: Any) -> bool:
