@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -126,11 +127,36 @@ async def test_a_command_keeps_its_backslashes_on_windows(tmp_path, monkeypatch)
         assert "grow" in plugin
 
 
-async def test_a_server_that_dies_fails_its_calls():
+async def test_a_server_that_dies_fails_its_call_and_is_started_again():
     async with mcp_plugin(COMMAND) as plugin:
-        for name in ("die", "pid"):
-            with pytest.raises(FunctionError, match=r"(?i)closed"):
-                await Kernel().invoke(plugin[name])
+        kernel = Kernel(plugins=[plugin])
+        first = (await kernel.invoke("pid")).value
+        with pytest.raises(FunctionError, match=r"(?i)closed; outcome unknown"):
+            await kernel.invoke("die")
+        second = (await kernel.invoke("pid")).value
+    assert first != second and not is_running(first) and not is_running(second)
+
+
+def test_a_forked_child_has_a_session_of_its_own():
+    program = f"""
+import asyncio, os
+from kernlet import Kernel
+from kernlet.plugins import mcp_plugin
+
+with mcp_plugin({COMMAND!r}) as plugin:
+    def pid():
+        return asyncio.run(Kernel().invoke(plugin["pid"])).value
+
+    parents = pid()
+    if os.fork() == 0:
+        print(pid() != parents, flush=True)
+        plugin.close()
+        os._exit(0)
+    os.wait()
+    print(pid() == parents)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.stdout.split() == ["True", "True"], ended.stderr
 
 
 async def test_a_cancelled_start_leaves_no_child(tmp_path):

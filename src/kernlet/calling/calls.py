@@ -185,6 +185,8 @@ class CallRunner:
             return CallResult(call, _FAILED, error=error)
         try:
             text, media = split_media(result.text if result.value is None else result.value)
+            for remark in result.metadata.get("remarks", ()):  # what was said beside the value
+                text += f"\n{to_text(remark)}"
             text = _sendable(text, function.max_result_size)
         except Exception as error:
             logger.error("The result of %s has no text form", call.name, exc_info=error)

@@ -7,41 +7,35 @@ import re
 import shlex
 import sys
 from collections.abc import (
-    AsyncIterator,
     Callable,
     Coroutine,
     Generator,
-    Iterable,
     Mapping,
     Sequence,
 )
 from typing import Any
 
 import httpx2
-from mcp import Client, StdioServerParameters
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import StdioServerParameters, types
 
 from kernlet.errors import ConfigurationError, UnavailableError
-from kernlet.functions import KernelPlugin
+from kernlet.functions.plugins import ChangingPlugin
 from kernlet.options import seconds, whole_number
-from kernlet.plugins.guards import Approval, Secrets, header_secrets, sounds_secret
+from kernlet.plugins.guards import Approval, Secrets, header_secrets, needs_approval, sounds_secret
+from kernlet.plugins.mcp.catalog import Catalog
 from kernlet.plugins.mcp.connection import Connection
-from kernlet.plugins.mcp.tools import ToolFunction, cause
-from kernlet.plugins.selection import Names, check_fixed, chosen
+from kernlet.plugins.mcp.tools import ToolFunction
+from kernlet.plugins.mcp.transports import Connect, cause, over_http, over_stdio
+from kernlet.plugins.selection import Names
 from kernlet.runtime.threads import run_sync
 from kernlet.transport.headers import checked_headers
 
-_ENVELOPE_BYTES = 2**20  # room for the message around a result, and for a list of tools
 
+class McpPlugin(ChangingPlugin):
+    """A server's tools as they are now. A plugin that is still open is closed when Python exits."""
 
-class McpPlugin(KernelPlugin):
-    """A plugin that holds a connection. One that is still open is closed when Python exits."""
-
-    def __init__(
-        self, name: str, functions: Iterable[ToolFunction], description: str, connection: Connection
-    ) -> None:
-        super().__init__(name, functions, description)
+    def __init__(self, name: str, catalog: Catalog, description: str, connection: Connection):
+        super().__init__(name, catalog.functions, description)
         self._connection = connection
 
     def close(self) -> None:
@@ -104,6 +98,8 @@ def mcp_plugin(
     """
     seconds("timeout", timeout)
     whole_number("max_response_bytes", max_response_bytes)
+    needs_approval(approval, writes=True)  # refuses a wrong value
+    connect: Connect
     env, headers, fixed = dict(env or {}), checked_headers(headers or {}), dict(fixed or {})
     private = [*fixed.values(), *(value for key, value in env.items() if sounds_secret(key))]
     if isinstance(server, str) and re.match("(?i)https?://", server):
@@ -111,7 +107,7 @@ def mcp_plugin(
             raise ConfigurationError("env and cwd go with a command, and this server is a URL.")
         url = _url(server)
         label = f"{url.scheme}://{url.netloc.decode()}"
-        connect = functools.partial(_http, server, headers, max_response_bytes)
+        connect = functools.partial(over_http, server, headers, max_response_bytes)
         private += [url.password, *url.params.values()]
     else:
         if headers:
@@ -119,32 +115,30 @@ def mcp_plugin(
         label, *arguments = _words(server)
         folder = None if cwd is None else os.fspath(cwd)
         command = StdioServerParameters(command=label, args=arguments, env=env, cwd=folder)
-        connect = functools.partial(_stdio, command)
+        connect = functools.partial(over_stdio, command)
     secrets = Secrets(header_secrets(headers), private)
 
     async def open() -> McpPlugin:
-        connection, problem = Connection(connect), None
+        catalog, problem = Catalog(tools, exclude, secrets), None
+        connection = Connection(connect, timeout, catalog.update)
+
+        def function_for(tool: types.Tool) -> ToolFunction:
+            return ToolFunction(
+                tool, connection, fixed, secrets, approval, timeout, max_response_bytes
+            )
+
         try:
-            await connection.open(timeout)
+            client = (await connection.open()).client
+            info, instructions = client.server_info, client.instructions
         except Exception as error:
             problem = secrets.hide(cause(error))
         if problem:
             raise UnavailableError(f"The MCP server {label} cannot be used: {problem}")
         try:
-            kept = chosen([tool.name for tool in connection.tools], tools, exclude, "tool")
-            functions = [
-                ToolFunction(
-                    tool, connection, fixed, secrets, approval, timeout, max_response_bytes
-                )
-                for tool in connection.tools
-                if tool.name in kept
-            ]
-            matched = {key for function in functions for key in function.matched}
-            check_fixed(fixed, matched, (n for f in functions for n in f.signature.by_name))
-            info = connection.client.server_info
+            catalog.begin(function_for, fixed)
             own = "_".join(re.findall(r"[^\W_]+", info.name if info else ""))
-            description = secrets.hide(connection.client.instructions or "")
-            return McpPlugin(name or own or "mcp", functions, description, connection)
+            description = secrets.hide(instructions or "")
+            return McpPlugin(name or own or "mcp", catalog, description, connection)
         except BaseException:
             await connection.aclose()
             raise
@@ -174,37 +168,3 @@ def _split(command: str) -> list[str]:
     if sys.platform == "win32":
         lexer.escape = ""  # there a backslash is part of a path
     return list(lexer)
-
-
-@contextlib.asynccontextmanager
-async def _stdio(command: StdioServerParameters) -> AsyncIterator[Client]:
-    # In a notebook, `sys.stderr` is no file that a child could write to.
-    async with Client(stdio_client(command, sys.__stderr__ or sys.stderr)) as client:
-        yield client
-
-
-@contextlib.asynccontextmanager
-async def _http(url: str, headers: Mapping[str, str], max_bytes: int) -> AsyncIterator[Client]:
-    status = 0
-
-    async def note(response: httpx2.Response) -> None:
-        nonlocal status
-        if response.request.method == "POST":
-            status = response.status_code
-
-    # Each call has its own time limit.
-    http = httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [note]})
-    transport = streamable_http_client(
-        url,
-        http_client=http,
-        keep_open_on_network_error=True,
-        max_sse_event_size=max_bytes + _ENVELOPE_BYTES,
-    )
-    try:
-        async with http, Client(transport) as client:
-            yield client
-    except Exception as error:
-        if status < 400:
-            raise
-        # The SDK's error does not tell a wrong key from a wrong path or an outage.
-        raise ConnectionError(f"HTTP {status}: {cause(error)}") from None

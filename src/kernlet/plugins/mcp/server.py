@@ -32,26 +32,29 @@ def mcp_server(
     """The SDK's server for the functions that a kernel has now.
 
     Each is a tool, called under the same rules as by a model. A prompt is also an MCP prompt.
+    Of a plugin whose functions change, clients get those that it has when they ask.
 
     Args:
         client_approves: Leaves it to the client to ask its user about the tools that it calls.
             The kernel's `approval="writes"` then covers only the calls of the kernel's own models.
             A function's own `approval` holds either way.
     """
-    functions: dict[str, KernelFunction] = {}
-    for qualified, function in kernel.plugins.functions.items():
-        if functions.setdefault(wire_name(qualified), function) is not function:
+    plugins = kernel.plugins.copy()  # one that is added later is not served
+    first = _by_tool_name(plugins.functions)
+    for qualified, function in plugins.functions.items():
+        if first.get(wire_name(qualified), function).qualified_name != qualified:
             raise ConfigurationError(f"Two functions would be the tool '{wire_name(qualified)}'.")
-    prompts = {key: f for key, f in functions.items() if isinstance(f, PromptFunction)}
-    tools = [_tool(key, function) for key, function in functions.items()]
+        _tool(qualified, function)  # a faulty signature fails here, and not for each client
+    prompts = {key: f for key, f in first.items() if isinstance(f, PromptFunction)}
 
     async def list_tools(*_: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=tools)
+        functions = _by_tool_name(plugins.functions)
+        return types.ListToolsResult(tools=[_tool(key, f) for key, f in functions.items()])
 
     async def call_tool(_: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
-        if asked.name not in functions:
+        if (function := _by_tool_name(plugins.functions).get(asked.name)) is None:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool '{asked.name}'.")
-        return await _call(kernel, functions[asked.name], asked.arguments or {}, client_approves)
+        return await _call(kernel, function, asked.arguments or {}, client_approves)
 
     async def list_prompts(*_: Any) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=[_prompt(key, f) for key, f in prompts.items()])
@@ -68,6 +71,13 @@ def mcp_server(
         on_list_prompts=list_prompts,
         on_get_prompt=get_prompt,
     )
+
+
+def _by_tool_name(functions: Mapping[str, KernelFunction]) -> dict[str, KernelFunction]:
+    tools: dict[str, KernelFunction] = {}
+    for qualified, function in functions.items():
+        tools.setdefault(wire_name(qualified), function)
+    return tools
 
 
 def _tool(name: str, function: KernelFunction) -> types.Tool:

@@ -1,6 +1,8 @@
 """An MCP server's tool as a function."""
 
 import base64
+import contextlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,17 +10,28 @@ from mcp import types
 
 from kernlet.contents import FunctionResult, to_text
 from kernlet.contents.binary import Binary
-from kernlet.errors import DocumentError, FunctionError
+from kernlet.errors import ConfigurationError, FunctionError
 from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction, Parameter, Signature
 from kernlet.plugins.guards import ERROR_LENGTH, Approval, Secrets, needs_approval
-from kernlet.plugins.mcp.connection import Connection
+from kernlet.plugins.mcp.connection import Connection, is_read_only
+from kernlet.plugins.mcp.transports import cause
 from kernlet.plugins.schemas import Schemas, fix
 from kernlet.schema.references import References
+from kernlet.schema.validation import ForeignType
+
+
+class FixedValueError(ConfigurationError):
+    """A value in `fixed` does not fit a tool, which is no fault of the tool's schema."""
 
 
 class ToolFunction(KernelFunction):
-    """`matched` has the keys of `fixed` that the tool takes."""
+    """A tool as the server described it in one of its lists.
+
+    Attributes:
+        matched: The keys of `fixed` that the tool takes.
+        output_fault: Why its output schema cannot be used, if so. The tool works without it.
+    """
 
     def __init__(
         self,
@@ -31,19 +44,12 @@ class ToolFunction(KernelFunction):
         max_bytes: int,
     ) -> None:
         input, output = _hide_notes([tool.input_schema, tool.output_schema or {}], secrets)
-        # The official SDKs wrap a result that is not an object in one, under this key.
-        named = output.get("properties")
-        self._wrapped = isinstance(named, dict) and [*named] == ["result"]
+        self._read_output_schema(output)
         schemas = Schemas(References(input))
-        try:
-            fields = schemas.fields(input)
-            kinds = {name: schemas.type_of(raw) for name, raw in fields.properties.items()}
-            others = input.get("additionalProperties")
-            rest = schemas.type_of(others) if others not in (None, False) and not kinds else None
-            result = output["properties"]["result"] if self._wrapped else output
-            self._output = Schemas(References(output), omit="writeOnly").type_of(result)
-        except DocumentError as error:
-            raise DocumentError(f"The schema of the tool '{tool.name}': {error}") from None
+        fields = schemas.fields(input)
+        kinds = {name: schemas.type_of(raw) for name, raw in fields.properties.items()}
+        others = input.get("additionalProperties")
+        rest = schemas.type_of(others) if others not in (None, False) and not kinds else None
         keys = {key.casefold(): key for key in fixed}
         parameters = []
         self._fixed: dict[str, Any] = {}
@@ -51,7 +57,10 @@ class ToolFunction(KernelFunction):
         for name, kind in kinds.items():
             parameter = Parameter(name, kind, kind.description, name in fields.required)
             if key := keys.get(name.casefold()):
-                self._fixed[name] = fix(parameter, fixed[key], tool.name)
+                try:
+                    self._fixed[name] = fix(parameter, fixed[key], tool.name)
+                except ConfigurationError as error:
+                    raise FixedValueError(str(error)) from None
                 self.matched.add(key)
             else:
                 parameters.append(parameter)
@@ -60,20 +69,39 @@ class ToolFunction(KernelFunction):
             tool.name,
             secrets.hide((tool.description or tool.title or "").strip()),
             Signature(parameters, rest=rest),
-            approval=needs_approval(approval, writes=not hints.read_only_hint),
+            approval=needs_approval(approval, writes=not is_read_only(tool)),
             idempotent=bool(hints.idempotent_hint),
-            read_only=bool(hints.read_only_hint),
+            read_only=is_read_only(tool),
             timeout=timeout,
         )
-        self._connection, self._secrets, self._max_bytes = connection, secrets, max_bytes
+        self.signature.schema  # noqa: B018  (a fault in it would otherwise fail every offer)
+        self._tool, self._connection = tool, connection
+        self._secrets, self._max_bytes = secrets, max_bytes
+
+    def _read_output_schema(self, output: dict[str, Any]) -> None:
+        # The official SDKs wrap a result that is not an object in one, under this key.
+        named = output.get("properties")
+        self._wrapped = isinstance(named, dict) and [*named] == ["result"]
+        self._output_schema: dict[str, Any] = {}
+        self._promised: ForeignType | None = None
+        self.output_fault: str | None = None
+        if not output:
+            return
+        try:
+            schemas = Schemas(References(output), omit="writeOnly")
+            whole = schemas.type_of(output)
+            result = schemas.type_of(output["properties"]["result"]) if self._wrapped else whole
+            self._output_schema, self._promised = result.schema, ForeignType(whole.schema)
+        except Exception as error:  # a faulty schema fails in many ways
+            self.output_fault = cause(error)
 
     @property
     def output_schema(self) -> dict[str, Any]:
-        return self._output.schema
+        return self._output_schema
 
     async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
         try:
-            result = await self._connection.call(self.name, values | self._fixed)
+            result = await self._connection.call(self._tool, values | self._fixed)
         except FunctionError:
             raise
         except Exception as error:  # the SDK has no one root for its failures
@@ -83,19 +111,55 @@ class ToolFunction(KernelFunction):
                 raise FunctionError(
                     f"The tool ran, and gave more than {self._max_bytes} bytes. Ask for less."
                 )
-            if not result.is_error:
-                return FunctionResult(self._value(result))
-            said = "\n".join(to_text(self._block(block)) for block in result.content)
-            problem = said or "The tool failed."
+            if result.is_error:
+                problem = self._error_text(result)
+            elif misfit := self._misfit(result.structured_content):
+                problem = f"The tool ran, but its result does not fit its output schema: {misfit}"
+            elif result.structured_content is None:
+                return FunctionResult(self._plain_value(result))
+            else:
+                return self._structured_result(result)
         # Out here, so that the error with the secrets is not kept.
         raise FunctionError(problem[:ERROR_LENGTH])
 
-    def _value(self, result: types.CallToolResult) -> Any:
-        structured = result.structured_content
-        if self._wrapped and isinstance(structured, dict) and "result" in structured:
-            return self._secrets.hide(structured["result"])
-        if structured is not None:
-            return self._secrets.hide(structured)
+    def _error_text(self, result: types.CallToolResult) -> str:
+        said = [self._block(block) for block in result.content]
+        details = self._secrets.hide(result.structured_content)
+        if details and not any(_repeats(block, details) for block in said):
+            said.append(details)
+        return "\n".join(map(to_text, said)) or "The tool failed."
+
+    def _misfit(self, structured: Any) -> str | None:
+        if self._promised is None:
+            return None
+        try:
+            error = next(self._promised.validator.iter_errors(structured), None)
+        except Exception:  # the schema's own fault, which need not cost a result
+            return None
+        if error is None:
+            return None
+        if structured is None:
+            return "it has no structured content."
+        return str(self._secrets.hide(f"{error.json_path}: {error.message}"))
+
+    def _structured_result(self, result: types.CallToolResult) -> FunctionResult[Any]:
+        """The structured content is the value. Whatever else the server said goes beside it."""
+        whole = value = result.structured_content
+        remarks = []
+        if self._wrapped and isinstance(whole, dict) and "result" in whole:
+            value = whole["result"]
+            if others := {key: item for key, item in whole.items() if key != "result"}:
+                remarks.append(self._secrets.hide(others))
+        # Servers repeat the value as text for older clients, and a list as a block for each item.
+        items = value if isinstance(value, list) else []
+        for at, block in enumerate(result.content):
+            text = block.text if isinstance(block, types.TextContent) else None
+            if not any(_repeats(text, copy) for copy in (whole, value, *items[at : at + 1])):
+                remarks.append(self._block(block))
+        metadata = {"remarks": remarks} if remarks else {}
+        return FunctionResult(self._secrets.hide(value), metadata=metadata)
+
+    def _plain_value(self, result: types.CallToolResult) -> Any:
         blocks = [self._block(block) for block in result.content]
         if all(isinstance(block, str) for block in blocks):
             return "\n".join(blocks)
@@ -130,7 +194,11 @@ def _hide_notes(schema: Any, secrets: Secrets) -> Any:
     }
 
 
-def cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return str(error) or type(error).__name__
+def _repeats(text: object, value: Any) -> bool:
+    """Whether a block is only a value again, as it is or as JSON."""
+    if not isinstance(text, str):
+        return False
+    with contextlib.suppress(ValueError, RecursionError):
+        if json.loads(text) == value:
+            return True
+    return bool(text == value)
