@@ -22,8 +22,8 @@ OTHER_SETTING_NAMES = {
     "choices": ("results_per_prompt", "number_of_responses", "candidate_count"),
     "logit_bias": ("token_selection_biases",),
     "system_prompt": ("chat_system_prompt", "chat_developer_prompt"),
-    "parallel_calls": ("parallel_tool_calls",),
-    "extra": ("extension_data", "extra_body"),
+    "parallel_calls": ("parallel_tool_calls", "allow_multiple_tool_calls"),
+    "extra": ("extension_data", "extra_body", "additional_properties"),
 }
 
 
@@ -64,6 +64,9 @@ def _variables(top: Section) -> list[InputVariable]:
         default = section.take(Any, *DEFAULT_KEYS)
         required = section.take(bool, *REQUIRED_KEYS)
         schema = _schema(section)
+        section.spelling("type")  # in SK for Java, the name of a class
+        if choices := section.take(list, "enum"):
+            schema = (schema or {}) | {"enum": choices}
         # Old files give every variable an empty default, even one that they call required.
         if default == "" and (required or schema):
             default, required = None, bool(required)
@@ -85,6 +88,7 @@ def _variables(top: Section) -> list[InputVariable]:
 
 def _output(section: Section) -> OutputVariable | None:
     output = OutputVariable(section.take(str, "description", default=""), _schema(section))
+    section.spelling("type")  # in SK for Java, the name of a class
     section.finish()
     return output if section.data else None
 
@@ -92,10 +96,10 @@ def _output(section: Section) -> OutputVariable | None:
 def _schema(section: Section) -> dict[str, Any] | None:
     """SK's Python port has it as JSON text."""
     schema = section.take(dict | str, "json_schema")
-    return _checked_schema(schema, section, "json_schema") if schema else None
+    return checked_schema(schema, section, "json_schema") if schema else None
 
 
-def _checked_schema(schema: Any, section: Section, key: str) -> dict[str, Any] | None:
+def checked_schema(schema: Any, section: Section, key: str) -> dict[str, Any] | None:
     from jsonschema import Draft202012Validator, SchemaError
 
     try:
@@ -112,38 +116,71 @@ def _settings_by_service(top: Section) -> dict[str, PromptExecutionSettings]:
     key = top.spelling("execution_settings", "models")
     if key and isinstance(top.data[key], list):
         for section in top.sections(key):
-            settings = _settings(section)
+            settings = read_settings(section)
             id = settings.service_id or settings.model_id or "default"
             if found.setdefault(id, settings) != settings:
                 section.warn(f"These settings are ignored: an earlier set is for '{id}' too.")
     elif key:
         services = top.section(key)
         if all(isinstance(value, dict | None) for value in services.data.values()):
-            found = {id: _settings(services.child(id, v)) for id, v in services.data.items()}
+            found = {id: read_settings(services.child(id, v)) for id, v in services.data.items()}
         else:  # settings with no service above them, which can only mean the default
-            found = {"default": _settings(services)}
+            found = {"default": read_settings(services)}
     completion = top.section("completion")
     preferred = top.take(list[str], "default_services", default=[])
     if completion.data or preferred:
-        shared = _settings(completion).merged(found.get("default", PromptExecutionSettings()))
+        shared = read_settings(completion).merged(found.get("default", PromptExecutionSettings()))
         found = found | {id: found.get(id, shared) for id in preferred} | {"default": shared}
     return found
 
 
-def _settings(section: Section) -> PromptExecutionSettings:
+def read_settings(section: Section) -> PromptExecutionSettings:
     settings = _calling(section)
     for name in PromptExecutionSettings.__struct_fields__:
         if name == "function_call_behavior":
             continue
         if key := section.spelling(name, *OTHER_SETTING_NAMES.get(name, ())):
+            value = section.data[key]
+            if name == "response_format":
+                value = _response_format(section, key)
             try:
-                settings = settings.merged(PromptExecutionSettings.of({name: section.data[key]}))
+                settings = settings.merged(PromptExecutionSettings.of({name: value}))
             except ConfigurationError as error:
                 raise section.problem(str(error), key) from None
     if isinstance(settings.response_format, dict):
-        _checked_schema(settings.response_format, section, "response_format")
+        checked_schema(settings.response_format, section, "response_format")
     section.finish(" A vendor's own settings go under 'extra'.")
     return settings
+
+
+def _response_format(settings: Section, key: str) -> Any:
+    """SK for Java writes the schema as JSON text, and may write the type in capitals."""
+    value = _from_json_text(settings.data[key], settings, key)
+    if isinstance(value, str):
+        return value.lower()
+    if not isinstance(value, dict):
+        return value
+    kind = str(value.get("type")).lower()
+    if kind in ("text", "json_object"):
+        return kind
+    if kind != "json_schema":
+        return value  # a schema with no wrapper
+    outer = settings.child(key, value)
+    wrapper = _from_json_text(outer.take(Any, "json_schema"), outer, "json_schema")
+    inner = outer.child("json_schema", wrapper)
+    schema = inner.take(dict | str, "schema")
+    if schema is None:
+        raise inner.problem("This response_format needs a 'json_schema' that holds a 'schema'.")
+    return checked_schema(schema, inner, "schema")
+
+
+def _from_json_text(value: Any, section: Section, key: str) -> Any:
+    if not (isinstance(value, str) and value.lstrip().startswith("{")):
+        return value
+    try:
+        return parse_json(value)
+    except DocumentError as error:
+        raise section.problem(error.problem, key) from None
 
 
 def _calling(settings: Section) -> PromptExecutionSettings:
