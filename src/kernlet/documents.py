@@ -1,7 +1,7 @@
 """Reads the JSON and YAML files that people write, into plain data."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -63,12 +63,17 @@ class _Open:
     merged: dict[str, Any] = field(default_factory=dict)
 
 
-def parse_yaml(text: str, verbatim: Collection[str] = ()) -> Any:
+def parse_yaml(
+    text: str,
+    verbatim: Collection[str] = (),
+    on_repeat: Callable[[DocumentError], None] | None = None,
+) -> Any:
     """One YAML 1.2 document whose keys are strings.
 
     PyYAML's own loader follows YAML 1.1, where `no` is false and `12:30` is 750, lets a repeated
     key win silently, and has no limits. So only its parser is used. Under a key in `verbatim`, a
-    number that would not be written back the same, such as `1.10`, stays text.
+    number that would not be written back the same, such as `1.10`, stays text. A repeated key is an
+    error, unless there is an `on_repeat` to tell of it. Then the last one counts.
     """
     import yaml
 
@@ -107,6 +112,11 @@ def parse_yaml(text: str, verbatim: Collection[str] = ()) -> Any:
             if done:
                 if done.anchor and kind is not yaml.AliasEvent:
                     anchors[done.anchor] = done
+                if _repeats_key(done, stack[-1]):
+                    problem = f"The key '{done.value}' is given twice."
+                    if on_repeat is None:
+                        raise ValueError(problem)
+                    on_repeat(_yaml_error(f"{problem} The last one counts.", event.start_mark))
                 _place(done, stack[-1])
     except ValueError as error:
         raise _yaml_error(str(error), event and event.start_mark) from None
@@ -128,6 +138,11 @@ def _scalar(text: str) -> Any:
     return float(text) if _FLOAT.fullmatch(text) else text
 
 
+def _repeats_key(done: _Open, parent: _Open) -> bool:
+    is_key = type(parent.value) is dict and parent.key is _NO_KEY
+    return is_key and isinstance(done.value, str) and done.value in parent.value
+
+
 def _place(done: _Open, parent: _Open) -> None:
     parent.size += done.size
     parent.height = max(parent.height, done.height)
@@ -136,8 +151,6 @@ def _place(done: _Open, parent: _Open) -> None:
     elif parent.key is _NO_KEY:
         if not isinstance(done.value, str):
             raise ValueError("A key must be text. Put a value that starts with {{ in quotes.")
-        if done.value in parent.value:
-            raise ValueError(f"The key '{done.value}' is given twice.")
         parent.key = done.value
     else:
         sources = done.value if type(done.value) is list else [done.value]

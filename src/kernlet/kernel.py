@@ -137,16 +137,23 @@ class Kernel(Generic[ContextT]):
         return service
 
     def add_plugin(
-        self, source: Any, name: str | None = None, *, python: bool = False
+        self,
+        source: Any,
+        name: str | None = None,
+        *,
+        python: bool = False,
+        env: Mapping[str, str] | None = None,
+        root: str | os.PathLike[str] | None = None,
     ) -> KernelPlugin:
         """Add an object, a module, a list of callables, a folder of prompts or a `KernelPlugin`.
 
         A folder's Python files are run, and their functions added, only if `python` is set.
+        `env` and `root` say what its Prompty files may read, as in `KernelFunction.from_path`.
         """
         if isinstance(source, str | os.PathLike):
             from kernlet.prompts.folders import plugin_from_path
 
-            source = plugin_from_path(source, python)
+            source = plugin_from_path(source, python, env, root)
         plugin = KernelPlugin.of(source, name)
         self.plugins.add(plugin)
         return plugin

@@ -1,5 +1,6 @@
 """The options that commands share, and the kernel that they describe."""
 
+import os
 from collections.abc import Iterable
 
 import click
@@ -42,6 +43,18 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the answer, calls and usage as JSON."
 )
 system_option = click.option("--system", "-s", help="Instructions for the model.")
+env_option = click.option(
+    "--env",
+    multiple=True,
+    metavar="NAME",
+    callback=lambda _context, _option, names: {n: os.environ[n] for n in names if n in os.environ},
+    help="An environment variable that a Prompty file may read. May be repeated.",
+)
+root_option = click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False),
+    help="A folder whose files a Prompty file may refer to, besides those of its own.",
+)
 
 
 def kernel_with(plugins: Iterable[str], target: str | None = None) -> Kernel:

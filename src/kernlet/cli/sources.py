@@ -138,18 +138,20 @@ def _load(source: str, given: list[str]) -> Any:
         raise ConfigurationError(f"'{source}' is neither a file nor a built-in plugin.{hint}")
     if _describes_api(path):
         return _api(path, options)
-    options.finish()
     if path.suffix.lower() == ".py":
+        options.finish()
         return plugin_from_file(path)
+    env, root = {name: _variable(name) for name in options.all("env")}, options.one("root")
+    options.finish()
     from kernlet.prompts.folders import plugin_from_path
 
-    return plugin_from_path(path, python=False)
+    return plugin_from_path(path, python=False, env=env, root=root)
 
 
 def _describes_api(path: Path) -> bool:
     """A YAML file may as well be a prompt."""
     suffix = path.suffix.lower()
-    if not path.is_file() or suffix in (".py", ".txt"):
+    if not path.is_file() or suffix in (".py", ".txt", ".prompty"):
         return False
     return suffix == ".json" or _API_KEY.search(read_text(path)) is not None
 

@@ -130,12 +130,23 @@ class KernelFunction:  # not an ABC, which would make each `isinstance` several 
         *,
         name: str | None = None,
         settings: SettingsLike = None,
+        env: Mapping[str, str] | None = None,
+        root: str | os.PathLike[str] | None = None,
         **options: Unpack[FunctionOptions],
     ) -> KernelFunction:
-        """A function from a YAML prompt, or from a folder with a `skprompt.txt`."""
+        """A function from a YAML prompt, a Prompty file, or a folder with a `skprompt.txt`.
+
+        Args:
+            env: What a Prompty file's `${env:NAME}` may read, such as `os.environ`. By default
+                it reads nothing.
+            root: A folder whose files a Prompty file may refer to, besides those of its own.
+
+        Raises:
+            DocumentError: The file is faulty, or refers to something that it may not read.
+        """
         from kernlet.prompts.config import PromptTemplateConfig
 
-        config = PromptTemplateConfig.from_path(path)
+        config = PromptTemplateConfig.from_path(path, env=env, root=root)
         return KernelFunction.from_prompt(config, name=name, settings=settings, **options)
 
     @property

@@ -1,71 +1,127 @@
 """Finds what is wrong with a prompt's files without running it."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kernlet.errors import DocumentError, TemplateError, nearest, suggest
-from kernlet.prompts.files import read_prompt
+from kernlet.documents import read_text
+from kernlet.errors import DocumentError, KernelError, nearest, suggest
+from kernlet.prompts.config import PromptTemplateConfig
+from kernlet.prompts.files import read_prompt, settings_file
 from kernlet.prompts.function import PromptFunction
-from kernlet.templates.markup import CLOSING, OPENING, role_named
+from kernlet.prompts.markup_checks import Findings, markup_problems
+from kernlet.prompts.prompty import Access
+from kernlet.settings import PromptExecutionSettings
 
-_Findings = Iterator[tuple[int, str]]
-"""Offsets in the template, each with its problem."""
+if TYPE_CHECKING:
+    from kernlet.kernel import Kernel
 
-_COMMENTS = {
-    "handlebars": r"\{\{~?!(?:--.*?--~?|.*?)\}\}",
-    "jinja2": r"\{#.*?#\}",
-    "liquid": r"\{%-?\s*(?:comment\b.*?endcomment\s*-?|#.*?)%\}",
-}
-_LITERAL_ROLE = re.compile(
-    r"""(?:<|\{\{~?#)message\s(?:[^<>{}]*?\s)?role\s*=\s*["']([\w -]*)["']""", re.I
-)
 _BARE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_VALUE_AS_ROLE_LINE = re.compile(r"^[ \t]*(\{\{-?\s*(?:\w+\.)*role\s*-?\}\}):[ \t]*$", re.M)
+_ROLE_LINE = re.compile(r"^\W*(?:system|developer|user|assistant)\b.*:\s*$", re.I | re.M)
+_PROMPTY_LANGUAGES = {
+    "prompty": "jinja2",
+    "prompty-liquid": "liquid",
+    "prompty-mustache": "handlebars",
+}
 
 
-def find_problems(path: Path) -> list[DocumentError]:
+def find_problems(
+    path: Path, kernel: Kernel | None = None, access: Access | None = None
+) -> list[DocumentError]:
+    """With a kernel, the names of the functions that the prompt uses are checked too."""
     problems: list[DocumentError] = []
     try:
-        function = PromptFunction(read_prompt(path, problems.append))
+        function = PromptFunction(read_prompt(path, problems.append, access))
     except DocumentError as error:
         return [*problems, error]
     config = function.config
-    findings = (*_variables(function), *_markup(config.template, config.template_format.lower()))
+    findings = [*_variables(function, kernel), *_markup(config)]
+    if kernel is not None:
+        findings += _calls(function, kernel)
+        problems += _offered(config, path, kernel)
     return problems + [config.locate(DocumentError.at(config.template, *f)) for f in findings]
 
 
-def _variables(function: PromptFunction) -> _Findings:
+def _known_variables(config: PromptTemplateConfig) -> set[str]:
+    """In lower case. Every prompt has `input`."""
+    return {"input", *(variable.name.casefold() for variable in config.input_variables)}
+
+
+def _variables(function: PromptFunction, kernel: Kernel | None) -> Findings:
     config = function.config
     declared = [variable.name for variable in config.input_variables]
-    known = {name.casefold() for name in (*declared, "input")}  # every prompt has `input`
+    known = _known_variables(config)
+    is_prompty = config.template_format.lower() in _PROMPTY_LANGUAGES
+    if is_prompty and not declared:  # Prompty asks for no declarations
+        return
+    key = "inputs" if is_prompty else "input_variables"
     for used in function.template.variables:
-        # With no kernel at hand, only a likeness to a declared name tells a slip from a plugin.
-        is_plugin = used.may_be_plugin and not nearest(used.name, declared, 0.8)
+        if kernel is None:  # then only a likeness to a declared name tells a slip from a plugin
+            is_plugin = used.may_be_plugin and not nearest(used.name, declared, 0.8)
+        else:
+            is_plugin = used.may_be_plugin and used.name in kernel.plugins
         if used.name.casefold() not in known and not is_plugin:
-            hint = suggest(used.name, declared) or " List it under input_variables."
+            hint = suggest(used.name, declared) or f" List it under {key}."
+            if kernel is not None and used.may_be_plugin:
+                hint += " Nor has the kernel such a plugin."
             yield used.offset, f"The variable '{used.name}' is not declared.{hint}"
     if config.template_format.lower() == "semantic-kernel":
         for block in _BARE_NAME.finditer(config.template):
-            if block[1].casefold() in known:
+            is_function = kernel is not None and kernel.plugins.find(block[1]) is not None
+            if block[1].casefold() in known and not is_function:
                 yield (
                     block.start(1),
                     f"This calls a function. Write ${block[1]}, or set 'template_format'.",
                 )
 
 
-def _markup(text: str, format: str) -> _Findings:
-    """Only what is wrong whichever branches and values the template takes."""
-    if format in _COMMENTS:
-        text = re.sub(_COMMENTS[format], lambda comment: " " * len(comment[0]), text, flags=re.S)
-    for tag in _LITERAL_ROLE.finditer(text):
-        try:
-            role_named(tag[1])
-        except TemplateError as error:
-            yield tag.start(1), error.problem
-    closed = max((tag.end() for tag in CLOSING.finditer(text)), default=0)
-    if unclosed := next((t for t in OPENING.finditer(text, closed) if t[0][-2] != "/"), None):
-        yield unclosed.start(), "This message has no </message>."
-    if format == "liquid" and not closed:
-        for line in _VALUE_AS_ROLE_LINE.finditer(text):
-            yield line.start(1), f'A value starts no message. Write <message role="{line[1]}">.'
+def _markup(config: PromptTemplateConfig) -> Findings:
+    format = config.template_format.lower()
+    if format not in _PROMPTY_LANGUAGES:
+        yield from markup_problems(config.template, format)
+    elif not _ROLE_LINE.search(config.template) and "<message" in config.template:
+        yield from markup_problems(config.template, _PROMPTY_LANGUAGES[format])
+
+
+def _calls(function: PromptFunction, kernel: Kernel) -> Findings:
+    known = _known_variables(function.config)
+    read = {variable.name.casefold() for variable in function.template.variables}
+    is_own_language = function.config.template_format.lower() == "semantic-kernel"
+    for call in function.template.calls:
+        # `_variables` judges each name that stands for a variable.
+        if is_own_language and call.name.casefold() in known:
+            continue
+        if call.variable is not None:
+            name = call.variable.casefold()
+            if name in known or (name in read and call.variable not in kernel.plugins):
+                continue
+        if problem := _missing(call.name, kernel):
+            yield call.offset, problem
+
+
+def _offered(config: PromptTemplateConfig, path: Path, kernel: Kernel) -> Iterator[DocumentError]:
+    """The functions that the settings offer to a model, or keep from it."""
+    names: list[str] = []
+    for settings in config.execution_settings.values():
+        if behavior := PromptExecutionSettings.of(settings).function_call_behavior:
+            names += [*(behavior.functions or ()), *behavior.exclude]
+    for name in dict.fromkeys(names):
+        if name not in kernel.plugins and (problem := _missing(name, kernel)):
+            file = settings_file(path)
+            text = read_text(file)
+            listed = re.search(rf"""(?<=[\s"'\[,]){re.escape(name)}(?=["'\],]|\s*$)""", text, re.M)
+            error = DocumentError.at(text, listed.start() if listed else 0, problem)
+            error.path = str(file)
+            yield error
+
+
+def _missing(name: str, kernel: Kernel) -> str | None:
+    """What a run would say of the name, if the kernel has no one function for it."""
+    try:
+        kernel.plugins.function(name)
+    except KernelError as error:
+        return str(error)
+    return None

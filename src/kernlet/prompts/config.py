@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kernlet.errors import ConfigurationError, DocumentError, TemplateError
 from kernlet.functions import Parameter
 from kernlet.schema.coercion import Mismatch
-from kernlet.schema.types import Untyped
+from kernlet.schema.types import Untyped, ValueType
 from kernlet.schema.validation import SchemaType
 from kernlet.settings import SettingsLike
 from kernlet.templates import PromptTemplate
@@ -34,8 +34,11 @@ class InputVariable:
     def required(self) -> bool:
         return self.is_required and self.default is None
 
+    def value_type(self) -> ValueType:
+        return SchemaType(self.json_schema) if self.json_schema else Untyped(self.default)
+
     def as_parameter(self) -> Parameter:
-        kind = SchemaType(self.json_schema) if self.json_schema else Untyped(self.default)
+        kind = self.value_type()
         try:
             default = None if self.default is None else kind.convert(self.default)
         except Mismatch as problem:
@@ -71,11 +74,17 @@ class PromptTemplateConfig:
     source: Source | None = field(default=None, compare=False, repr=False)
 
     @staticmethod
-    def from_path(path: str | os.PathLike[str]) -> PromptTemplateConfig:
-        """Read a YAML prompt, or a folder with a `skprompt.txt`. Unknown keys are reported."""
+    def from_path(
+        path: str | os.PathLike[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        root: str | os.PathLike[str] | None = None,
+    ) -> PromptTemplateConfig:
+        """Read a prompt file, as `KernelFunction.from_path` does. Unknown keys are reported."""
         from kernlet.prompts.files import read_prompt
+        from kernlet.prompts.prompty import Access
 
-        return read_prompt(path)
+        return read_prompt(path, access=Access(env, root))
 
     @staticmethod
     def from_yaml(text: str) -> PromptTemplateConfig:

@@ -1,4 +1,4 @@
-"""Finds and reads prompt files: a folder with `skprompt.txt`, or a YAML file."""
+"""Finds and reads prompt files: a folder with `skprompt.txt`, a YAML file or a Prompty file."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from kernlet.documents import parse_json, parse_yaml, read_text
 from kernlet.errors import DocumentError, report
 from kernlet.prompts.config import PromptTemplateConfig
 from kernlet.prompts.generations import DEFAULT_KEYS, read_config
+from kernlet.prompts.prompty import Access, read_prompty
 from kernlet.prompts.sections import Notify, Section
 from kernlet.prompts.sources import Source
 
@@ -18,16 +19,20 @@ def _warn(notice: DocumentError) -> None:
     report(str(notice))
 
 
-def read_prompt(path: str | os.PathLike[str], notify: Notify = _warn) -> PromptTemplateConfig:
+def read_prompt(
+    path: str | os.PathLike[str], notify: Notify = _warn, access: Access | None = None
+) -> PromptTemplateConfig:
     """`notify` is told of what is wrong but leaves the prompt usable."""
     path = Path(path)
     if not path.exists():
         raise DocumentError("There is no such file or folder.", path=str(path))
     if is_yaml(path):
         return read_yaml(_source(path), path.stem, notify)
+    if is_prompty(path):
+        return read_prompty(path, notify, access or Access())
     if not path.is_dir() and path.name.lower() not in (TEMPLATE, CONFIG):
         raise DocumentError(
-            f"A prompt is a .yaml file, or a folder with {TEMPLATE}.", path=str(path)
+            f"A prompt is a .yaml or .prompty file, or a folder with {TEMPLATE}.", path=str(path)
         )
     folder = path if path.is_dir() else path.parent
     if (template_file := _file(folder, TEMPLATE)) is None:
@@ -51,6 +56,13 @@ def read_yaml(source: Source, name: str, notify: Notify = _warn) -> PromptTempla
     if not template:
         raise top.problem("A YAML prompt needs a 'template'.")
     return read_config(top, template, top.take(str, "name") or name, source)
+
+
+def settings_file(path: Path) -> Path:
+    """The file that holds the settings of the prompt at a path."""
+    if is_yaml(path) or is_prompty(path):
+        return path
+    return _file(path if path.is_dir() else path.parent, CONFIG) or path
 
 
 def _source(path: Path) -> Source:
@@ -78,10 +90,14 @@ def is_yaml(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml") and not path.is_dir()
 
 
+def is_prompty(path: Path) -> bool:
+    return path.suffix.lower() == ".prompty" and not path.is_dir()
+
+
 def is_prompt(path: Path) -> bool:
     """Whether it is meant as a prompt, even a broken one."""
     if not path.is_dir():
-        return is_yaml(path)
+        return is_yaml(path) or is_prompty(path)
     names = [entry.name.lower() for entry in entries(path)]
     return any(name == CONFIG or name.startswith("skprompt") for name in names)
 

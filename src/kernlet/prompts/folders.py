@@ -1,6 +1,7 @@
 """A plugin from a folder of prompts."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from kernlet.errors import ConfigurationError, DocumentError, report
@@ -10,20 +11,25 @@ from kernlet.functions.plugins import module_functions
 from kernlet.prompts.files import CONFIG, TEMPLATE, entries, is_prompt, prompts_under
 
 
-def plugin_from_path(source: str | os.PathLike[str], python: bool) -> KernelPlugin:
+def plugin_from_path(
+    source: str | os.PathLike[str],
+    python: bool,
+    env: Mapping[str, str] | None = None,
+    root: str | os.PathLike[str] | None = None,
+) -> KernelPlugin:
     """The prompts in a folder, named after it. A single prompt makes a plugin too."""
     path = Path(source)
     if path.suffix.lower() == ".py":
         raise ConfigurationError(f"{path} is Python. Import it, and add the module.")
     if not path.is_dir() or any(entry.name.lower() == TEMPLATE for entry in entries(path)):
-        function = KernelFunction.from_path(path)
+        function = KernelFunction.from_path(path, env=env, root=root)
         above = Path(os.path.abspath(path)).parents[path.name.lower() in (TEMPLATE, CONFIG)]
         return KernelPlugin(above.name or function.name, [function])
     functions: list[KernelFunction] = []
     deeper: list[str] = []
     for entry in entries(path):
         if is_prompt(entry):
-            functions.append(KernelFunction.from_path(entry))
+            functions.append(KernelFunction.from_path(entry, env=env, root=root))
         elif entry.is_dir() and any(prompts_under(entry)):
             deeper.append(entry.name)
         elif python and entry.suffix.lower() == ".py":

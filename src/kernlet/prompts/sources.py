@@ -10,10 +10,15 @@ from kernlet.errors import DocumentError
 
 @dataclass(frozen=True)
 class Source:
-    """Parsers give no places for keys, so these are found by searching the text."""
+    """Parsers give no places for keys, so these are found by searching the text.
+
+    Attributes:
+        lines_above: For a template that is the rest of its file, how many lines come before it.
+    """
 
     text: str
     path: str | None = None
+    lines_above: int | None = None
 
     def parse(self, parser: Callable[[str], Any]) -> Any:
         try:
@@ -42,6 +47,9 @@ class Source:
         """Move an error from a template to this file, which is the template or holds it."""
         error.path = self.path
         if self.text == template or error.line is None:
+            return
+        if self.lines_above is not None:
+            error.line += self.lines_above
             return
         offset = self._find(("template",))
         end = self.text.find(":", offset) + 1

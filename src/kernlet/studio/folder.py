@@ -9,7 +9,15 @@ from pathlib import Path
 
 from kernlet import ConfigurationError
 from kernlet.documents import read_text
-from kernlet.prompts.files import CONFIG, TEMPLATE, entries, is_prompt, is_yaml, prompts_under
+from kernlet.prompts.files import (
+    CONFIG,
+    TEMPLATE,
+    entries,
+    is_prompt,
+    is_prompty,
+    is_yaml,
+    prompts_under,
+)
 from kernlet.server.rejections import Rejection
 from kernlet.studio.drafts import YAML, Texts
 from kernlet.studio.writing import encoded_like, staged
@@ -27,7 +35,9 @@ class Folder:
         self._writing = threading.Lock()
 
     def prompts(self) -> list[str]:
-        return [path.relative_to(self.root).as_posix() for path in prompts_under(self.root)]
+        """Those that the studio can edit, which Prompty files are not."""
+        paths = [path for path in prompts_under(self.root) if not is_prompty(path)]
+        return [path.relative_to(self.root).as_posix() for path in paths]
 
     def _inside(self, path: Path) -> Path:
         """Where a path really leads, which must be in the folder and not hidden."""
@@ -47,7 +57,7 @@ class Folder:
     def files(self, name: str) -> dict[str, Path]:
         """The real path of each of a prompt's files. One of a folder's two may not exist."""
         path = self._path(name)
-        if not (path.exists() and is_prompt(path)):
+        if not (path.exists() and is_prompt(path)) or is_prompty(path):
             raise Rejection(404, "prompt_not_found", f"There is no prompt {name}.")
         if is_yaml(path):
             files = {YAML: path}

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from kernlet.contents import FunctionResult
 from kernlet.errors import ArgumentError, ConfigurationError, NotFoundError, suggest
@@ -111,7 +111,21 @@ class Variable:
             found[key] = self
 
 
+@dataclass(frozen=True, slots=True)
+class FunctionUse:
+    """A kernel function that a template calls, and the offset in the source where it does.
+
+    `variable` names the variable that would be read instead, if the caller gave one.
+    """
+
+    name: str
+    offset: int
+    variable: str | None = None
+
+
 class CompiledTemplate(Protocol):
+    """One that can call functions may also list them as `calls`, for `kernlet check`."""
+
     @property
     def variables(self) -> Sequence[Variable]:
         """Those that the template reads, as far as that can be known before it runs."""
@@ -124,11 +138,15 @@ Compiler = Callable[[str, Mapping[str, str]], CompiledTemplate]
 """From a source and its partials. It raises `TemplateError` for a syntax error."""
 
 # A built-in language is the name of its module, so that it is imported when first used.
+# Its class is `Template`, unless another follows a colon.
 _formats: dict[str, Compiler | str] = {
     "semantic-kernel": "kernlet.templates.semantic_kernel",
     "handlebars": "kernlet.templates.handlebars",
     "jinja2": "kernlet.templates.jinja",
     "liquid": "kernlet.templates.liquid",
+    "prompty": "kernlet.templates.prompty:JinjaTemplate",
+    "prompty-liquid": "kernlet.templates.prompty:LiquidTemplate",
+    "prompty-mustache": "kernlet.templates.prompty:MustacheTemplate",
 }
 
 
@@ -140,9 +158,11 @@ def register_template_format(name: str, compiler: Compiler) -> None:
 
 
 def compiler_for(name: str) -> Compiler:
-    found = _formats.get(name.lower())
+    found: Any = _formats.get(name.lower())
     if found is None:
         raise ConfigurationError(f"There is no template format '{name}'.{suggest(name, _formats)}")
     if isinstance(found, str):
-        found = _formats[name.lower()] = importlib.import_module(found).Template
-    return found
+        module, _, class_name = found.partition(":")
+        found = getattr(importlib.import_module(module), class_name or "Template")
+        _formats[name.lower()] = found
+    return cast(Compiler, found)

@@ -92,7 +92,7 @@ class Layout:
                 continue
             try:
                 role = role_named("".join(map(as_text, _resolved(section.role, segments))))
-                parts = _parts(_resolved(section.content, segments))
+                parts = parts_of(_resolved(section.content, segments))
             except TemplateError as error:
                 raise MarkupError(error.problem, section.tag) from None
             messages.append(Message(role, parts or ("",)))
@@ -111,7 +111,7 @@ def _loose(content: list[Segment], begun: bool, last: bool) -> list[Message]:
         if segment is not None and not isinstance(segment, tuple):
             run.append(segment)
             continue
-        if parts := _parts(run):
+        if parts := parts_of(run):
             messages.append(Message(_loose_role(begun or (last and segment is None)), parts))
         messages += segment or ()
         begun, run = True, []
@@ -135,7 +135,7 @@ def _image(segments: list[Segment]) -> Image:
         raise TemplateError(f"In <image>: {error}") from None
 
 
-def _parts(segments: list[Segment]) -> tuple[Part, ...]:
+def parts_of(segments: list[Segment]) -> tuple[Part, ...]:
     parts: list[Part] = []
     run: list[str] = []
     for segment in (*segments, None):

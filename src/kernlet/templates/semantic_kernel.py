@@ -9,7 +9,7 @@ from typing import Any
 from kernlet.contents.arguments import match_name
 from kernlet.errors import ArgumentError, ConfigurationError
 from kernlet.templates.access import MISSING
-from kernlet.templates.languages import Rendition, Variable
+from kernlet.templates.languages import FunctionUse, Rendition, Variable
 from kernlet.templates.segments import Authored, Segment, insert
 from kernlet.templates.sources import Source
 
@@ -86,6 +86,7 @@ class Template:
         nodes.append(Authored(source[position:]))
         self._nodes = [node for node in nodes if type(node) is not Authored or node]
         self.variables = list(self._variables.values())
+        self.calls = [FunctionUse(n.name, n.offset) for n in nodes if isinstance(n, _Call)]
 
     def _block(self, start: int, stop: int) -> _Value | _Call:
         source, position = self._source.text, start + 2

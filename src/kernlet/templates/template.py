@@ -6,7 +6,7 @@ from typing import Any
 from kernlet.contents import KernelArguments, Message
 from kernlet.contents.arguments import match_name
 from kernlet.errors import ConfigurationError, TemplateError
-from kernlet.templates.languages import Rendition, TemplateHost, Variable, compiler_for
+from kernlet.templates.languages import FunctionUse, Rendition, TemplateHost, Variable, compiler_for
 from kernlet.templates.layouts import Layouts, to_messages
 from kernlet.templates.markup import MarkupError
 from kernlet.templates.segments import Authored, Segment, as_text, retyped
@@ -73,6 +73,11 @@ class PromptTemplate:
     @property
     def variables(self) -> Sequence[Variable]:
         return self._compiled.variables
+
+    @property
+    def calls(self) -> Sequence[FunctionUse]:
+        """The kernel functions that it calls, as far as that can be known before it runs."""
+        return getattr(self._compiled, "calls", ())
 
     async def render(
         self, kernel: TemplateHost, arguments: Mapping[str, Any] | str | None = None

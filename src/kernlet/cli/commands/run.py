@@ -21,6 +21,8 @@ from kernlet.errors import suggest
 @options.plugin_option
 @options.model_option
 @options.json_option
+@options.env_option
+@options.root_option
 @click.option("--dry-run", is_flag=True, help="Print the messages and settings, and ask no model.")
 @click.option(
     "--batch",
@@ -41,17 +43,21 @@ def run(
     plugins: tuple[str, ...],
     model: str | None,
     as_json: bool,
+    env: dict[str, str],
+    root: str | None,
     dry_run: bool,
     batch: Path | None,
     concurrency: int,
 ) -> None:
     """Run a prompt file.
 
-    PATH is a YAML prompt or a folder with a skprompt.txt. Piped text is the variable `input`.
+    PATH is a YAML prompt, a Prompty file or a folder with a skprompt.txt.
+    Piped text is the variable `input`.
     """
     if dry_run and batch:
         raise click.UsageError("--dry-run shows one run, so it cannot go with --batch.")
-    function, kernel = KernelFunction.from_path(path), options.kernel_with(plugins, target)
+    function = KernelFunction.from_path(path, env=env, root=root)
+    kernel = options.kernel_with(plugins, target)
     variables = dict(map(assignment, assignments))
     names = [parameter.name for parameter in function.signature.parameters]
     has_functions = bool(kernel.plugins.functions)  # any of which might read any variable

@@ -8,7 +8,7 @@ from kernlet.templates.handlebars.parser import parse
 from kernlet.templates.handlebars.scopes import Closure, Frame
 from kernlet.templates.handlebars.strict import StrictEvaluation
 from kernlet.templates.handlebars.tree import Block, Call, walk
-from kernlet.templates.handlebars.variables import find_variables
+from kernlet.templates.handlebars.variables import find_uses
 from kernlet.templates.languages import Rendition
 from kernlet.templates.segments import Segment
 from kernlet.templates.sources import Source
@@ -22,7 +22,8 @@ class Template:
         others = {name: _compile(Source(text, name)) for name, text in (partials or {}).items()}
         self.tree, self._frame = main.body, Frame(main.source, others)
         try:
-            self.variables = find_variables(self.tree, {n: p.body for n, p in others.items()})
+            bodies = {name: partial.body for name, partial in others.items()}
+            self.variables, self.calls = find_uses(self.tree, bodies)
         except RecursionError as error:  # a very long chain of partials
             raise main.source.failure(0, error) from None
 

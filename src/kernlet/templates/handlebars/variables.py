@@ -1,4 +1,4 @@
-"""Finds the caller's variables that a tree reads."""
+"""Finds the caller's variables that a tree reads, and the functions that it calls."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from kernlet.templates.handlebars.tree import (
     Path,
     children,
 )
-from kernlet.templates.languages import Variable
+from kernlet.templates.languages import FunctionUse, Variable
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,16 +26,17 @@ class _Place:
     offset: int | None = None  # of the tag that led into another source
 
 
-def find_variables(body: Body, partials: Mapping[str, Body]) -> list[Variable]:
+def find_uses(body: Body, partials: Mapping[str, Body]) -> tuple[list[Variable], list[FunctionUse]]:
     """Alone in its braces, `a-b` is taken for a function, and `a.b` may be one."""
     finder = _Finder(partials)
     finder.visit(body, _Place())
-    return list(finder.found.values())
+    return list(finder.found.values()), finder.calls
 
 
 class _Finder:
     def __init__(self, partials: Mapping[str, Body]) -> None:
         self.found: dict[str, Variable] = {}
+        self.calls: list[FunctionUse] = []
         self._partials = {name: (body, True) for name, body in partials.items()}
         self._assigned: set[str] = set()
         self._entered: set[tuple[str, bool]] = set()
@@ -61,8 +62,17 @@ class _Finder:
             offset = offset if place.offset is None else place.offset
             Variable(name, offset, may_be_plugin=may_be_plugin).add_to(self.found, name.casefold())
 
+    def _add_call(self, node: Path | Call, place: _Place, variable: str | None = None) -> None:
+        offset = node.offset if place.offset is None else place.offset
+        self.calls.append(FunctionUse(node.name, offset, variable))
+
     def _head(self, head: Path | Call, place: _Place) -> None:
         if isinstance(head, Path) and head.plain:
+            first = head.parts[0]
+            is_local = first in place.bound or first in self._assigned
+            # Inside a loop or a `with`, such a name is as likely to be a field.
+            if ("-" in first or len(head.parts) == 2) and place.level == 0 and not is_local:
+                self._add_call(head, place, first)
             if head.name == "messages":
                 self._add("chat_history", head.offset, place)
             elif "-" in head.parts[0] or (head.name in HELPERS and HELPERS[head.name].bare):
@@ -82,6 +92,8 @@ class _Finder:
 
     def _call(self, call: Call, place: _Place) -> None:
         self.visit(children(call), place)
+        if call.name not in HELPERS:
+            self._add_call(call, place)
         match call.name, HELPERS[call.name].values(call) if call.name in HELPERS else ():
             case "set", (Literal(value=str(name)), _):
                 self._assigned.add(name)

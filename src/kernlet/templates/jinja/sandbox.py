@@ -39,7 +39,7 @@ def _get(values: Any = None, name: Any = None, default: Any = "") -> Any:
     return default if (found := _entry(values, name)) is MISSING else found
 
 
-_GLOBALS: dict[str, Callable[..., Any]] = {
+GLOBALS: dict[str, Callable[..., Any]] = {
     "dict": dict,
     "namespace": Namespace,
     "cycler": Cycler,
@@ -147,8 +147,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 return await result if inspect.isawaitable(result) else result
         if name is None:
             raise TemplateError("Only macros, helpers and kernel functions can be called.")
-        if name in _GLOBALS:
-            return _GLOBALS[name](*arguments, **named)
+        if name in GLOBALS:
+            return GLOBALS[name](*arguments, **named)
         positional = [operations.real(value) for value in arguments]
         named = {key: operations.real(value) for key, value in named.items()}
         if name in FUNCTIONS:

@@ -10,7 +10,7 @@ import jinja2
 from kernlet.errors import TemplateError
 from kernlet.templates.jinja.compiler import compile_source
 from kernlet.templates.jinja.sandbox import Sandbox, State, current
-from kernlet.templates.jinja.variables import find_variables
+from kernlet.templates.jinja.variables import find_uses
 from kernlet.templates.languages import Rendition
 from kernlet.templates.segments import Segment, flatten
 from kernlet.templates.sources import Source
@@ -24,7 +24,7 @@ class Template:
             sandbox.compiled[name] = compile_source(sandbox, Source(text, name))
         self._template: Any = sandbox.instantiate(None)
         try:
-            self.variables = find_variables(sandbox.compiled)
+            self.variables, self.calls = find_uses(sandbox.compiled)
         except RecursionError as error:  # a very long chain of partials
             raise Source(source).failure(0, error) from None
 

@@ -1,19 +1,23 @@
-"""Finds the caller's variables that a Jinja2 tree reads."""
+"""Finds the caller's variables that a Jinja2 tree reads, and the functions that it calls."""
 
 from collections.abc import Iterable, Mapping
 
 from jinja2 import nodes
 
+from kernlet.templates.helpers import FUNCTIONS
 from kernlet.templates.jinja.compiler import Compiled, callee
 from kernlet.templates.jinja.operations import METHOD_NAMES
-from kernlet.templates.languages import Variable
+from kernlet.templates.jinja.sandbox import GLOBALS
+from kernlet.templates.languages import FunctionUse, Variable
 
 
-def find_variables(compiled: Mapping[str | None, Compiled]) -> list[Variable]:
+def find_uses(compiled: Mapping[str | None, Compiled]) -> tuple[list[Variable], list[FunctionUse]]:
     """`a.b()` is taken for a kernel function, unless plain data has a method `b`."""
     finder = _Finder(compiled)
     finder.visit(compiled[None].tree.body, {"self"})
-    return list(finder.found.values())
+    # A macro may be called above its definition, from another macro.
+    macros = {m.name for entry in compiled.values() for m in entry.tree.find_all(nodes.Macro)}
+    return list(finder.found.values()), [call for call in finder.calls if call.name not in macros]
 
 
 def _names(*targets: nodes.Node) -> set[str]:
@@ -24,6 +28,7 @@ def _names(*targets: nodes.Node) -> set[str]:
 class _Finder:
     def __init__(self, compiled: Mapping[str | None, Compiled]) -> None:
         self.found: dict[str, Variable] = {}
+        self.calls: list[FunctionUse] = []
         self._unread = {name: entry for name, entry in compiled.items() if name is not None}
         self._offset: int | None = None  # of the tag that led into another source
 
@@ -35,6 +40,8 @@ class _Finder:
                     self._add(node, bound)
                 case nodes.Call():
                     target, variable, method = callee(node)
+                    if variable is not None and variable not in bound:
+                        self._add_call(target, variable, method)
                     if variable is None:
                         self.visit([target], bound)
                     elif isinstance(target, nodes.Name) and method in METHOD_NAMES:
@@ -71,6 +78,14 @@ class _Finder:
         if node.name not in bound:
             offset = node.lineno - 1 if self._offset is None else self._offset
             Variable(node.name, offset, may_be_plugin=may_be_plugin).add_to(self.found, node.name)
+
+    def _add_call(self, target: nodes.Expr, name: str, method: str | None) -> None:
+        offset = target.lineno - 1 if self._offset is None else self._offset
+        if method is not None:
+            variable = name if method in METHOD_NAMES else None
+            self.calls.append(FunctionUse(f"{name}.{method}", offset, variable))
+        elif name not in FUNCTIONS and name not in GLOBALS and name != "super":
+            self.calls.append(FunctionUse(name, offset))
 
     def _partial(self, tag: nodes.Node, name: nodes.Expr, bound: set[str]) -> None:
         self.visit([name], bound)

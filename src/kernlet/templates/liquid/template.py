@@ -50,6 +50,10 @@ class Template:
         ]
 
     async def render(self, rendition: Rendition) -> list[Segment]:
+        return with_role_tags(await self.render_text(rendition))
+
+    async def render_text(self, rendition: Rendition) -> list[Segment]:
+        """The segments, with role lines left as they were written."""
         buffer, variables = Buffer(), variables_view(rendition.variables, self.variables)
         token = budget.set(Budget())
         try:
@@ -59,7 +63,7 @@ class Template:
             raise self._placed(error, self._source) from error
         finally:
             budget.reset(token)
-        return with_role_tags(flatten(buffer.pieces))
+        return flatten(buffer.pieces)
 
     def _placed(self, error: BaseException, source: Source) -> TemplateError:
         """The error at its token, or else at that of the innermost node that it came through."""
