@@ -239,6 +239,13 @@ def test_a_folder_names_each_after_its_file(tmp_path):
     assert [function.name for function in Kernel().add_plugin(tmp_path)] == ["One", "Two"]
 
 
+def test_a_yaml_file_that_is_referred_to_is_no_prompt(tmp_path):
+    text = "---\nmodel: ${file:model.yaml}\n---\nHi"
+    write(tmp_path, {"Ask.prompty": text, "model.yaml": "options: {seed: 3}"})
+    (function,) = Kernel().add_plugin(tmp_path)
+    assert function.config.execution_settings["default"].seed == 3
+
+
 def test_the_commands_take_prompty_files(tmp_path):
     text = "---\ninputs:\n  word: ${env:WORD}\n---\nuser:\n{{word}}\n{{ text.upercase(word) }}"
     write(tmp_path, {"Ask.prompty": text, "Fine.prompty": text.rpartition("\n")[0]})

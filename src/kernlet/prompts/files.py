@@ -1,6 +1,8 @@
 """Finds and reads prompt files: a folder with `skprompt.txt`, a YAML file or a Prompty file."""
 
+import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -97,9 +99,19 @@ def is_prompty(path: Path) -> bool:
 def is_prompt(path: Path) -> bool:
     """Whether it is meant as a prompt, even a broken one."""
     if not path.is_dir():
-        return is_yaml(path) or is_prompty(path)
+        return is_prompty(path) or (is_yaml(path) and not _is_prompty_data(path))
     names = [entry.name.lower() for entry in entries(path)]
     return any(name == CONFIG or name.startswith("skprompt") for name in names)
+
+
+def _is_prompty_data(path: Path) -> bool:
+    """Whether a Prompty file beside it refers to it, as in `model: ${file:model.yaml}`."""
+    reference = re.compile(rf"\$\{{\s*file\s*:\s*(\./)?{re.escape(path.name)}\s*\}}", re.I)
+    for prompty in path.parent.glob("[!.]*.[pP][rR][oO][mM][pP][tT][yY]"):
+        with contextlib.suppress(DocumentError):  # reported when that file is itself read
+            if reference.search(read_text(prompty)):
+                return True
+    return False
 
 
 def prompts_under(path: Path) -> Iterator[Path]:
