@@ -41,7 +41,7 @@ async def filled(store: str, size: int) -> Assistant:
 
     def copy():
         for table, columns in (
-            ("kernlet_threads", "name || n, writer, revision, length, updated, turn"),
+            ("kernlet_threads", "name || n, writer, revision, length, updated, turn, waiting"),
             ("kernlet_messages", "thread || n, position, message"),
         ):
             yield (f"INSERT INTO {table} {numbers} SELECT {columns} FROM {table}, c",)

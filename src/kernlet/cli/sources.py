@@ -161,6 +161,7 @@ def _api(source: str | Path, options: _Options) -> KernelPlugin:
         "base_url": options.one("base_url"),
         "auth": options.secret(),
         "fixed": options.table("fixed"),
+        "secrets": [_variable(name) for name in options.all("secret_env")],
         "headers": options.table("header"),
         "operations": options.all("operation") or None,
         "tags": options.all("tag") or None,
@@ -183,6 +184,7 @@ def _mcp(server: str, options: _Options) -> KernelPlugin:
         "headers": options.table("header")
         | ({"Authorization": f"Bearer {token}"} if token else {}),
         "fixed": options.table("fixed"),
+        "secrets": [_variable(name) for name in options.all("secret_env")],
         "tools": options.all("tool") or None,
         "exclude": options.all("exclude"),
         "approval": options.approval(),

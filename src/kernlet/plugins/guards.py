@@ -29,6 +29,13 @@ def needs_approval(approval: Approval, *, writes: bool) -> bool:
     return writes if approval == "writes" else bool(approval)
 
 
+def checked_secrets(secrets: str | Iterable[str]) -> list[str]:
+    listed = [secrets] if isinstance(secrets, str) else list(secrets)
+    if not all(isinstance(secret, str) for secret in listed):
+        raise ConfigurationError("secrets is a list of strings: the values to hide.")
+    return listed
+
+
 def sounds_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 

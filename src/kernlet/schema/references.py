@@ -1,6 +1,6 @@
 """Follows `$ref` within a schema, and among documents that are already loaded. It does no I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote, urljoin
 
@@ -21,7 +21,7 @@ class References:
         self.root, self._address = root, address
         self._documents = {**(others or {}), address: root}
 
-    def target(self, reference: str) -> Any:
+    def target(self, reference: str, hops: int = 0) -> Any:
         address, _, pointer = reference.partition("#")
         address = join(self._address, address)
         if address not in self._documents:
@@ -30,9 +30,14 @@ class References:
         if isinstance(node, DocumentError):
             raise DocumentError(f"The reference '{reference}' cannot be followed. {node}")
         try:
-            return pointed_at(node, pointer)
+            return pointed_at(node, pointer, lambda passed: self._passed_through(passed, hops))
         except LookupError:
             raise DocumentError(f"The reference '{reference}' leads to nothing.") from None
+
+    def _passed_through(self, reference: str, hops: int) -> Any:
+        if hops >= MAX_HOPS:
+            raise DocumentError(f"The reference '{reference}' leads only to more references.")
+        return self.target(reference, hops + 1)
 
     def follow(self, node: Any) -> Any:
         """What a node stands for. Keys beside a `$ref` override those of its target."""
@@ -45,8 +50,11 @@ class References:
         raise DocumentError(f"The reference '{reference}' leads only to more references.")
 
 
-def pointed_at(root: Any, pointer: str) -> Any:
-    """What a JSON Pointer, such as `#/$defs/Item`, names in `root`. Raises `LookupError`."""
+def pointed_at(root: Any, pointer: str, follow: Callable[[str], Any] | None = None) -> Any:
+    """What a JSON Pointer, such as `#/$defs/Item`, names in `root`. Raises `LookupError`.
+
+    With `follow`, it may lead through a reference, as when `components` is a file of its own.
+    """
     first, *steps = unquote(pointer.removeprefix("#")).split("/")
     if first:
         raise LookupError(pointer)
@@ -54,6 +62,8 @@ def pointed_at(root: Any, pointer: str) -> Any:
     try:
         for step in steps:
             key = step.replace("~1", "/").replace("~0", "~")
+            if follow and (reference := reference_of(node)) and key not in node:
+                node = follow(reference)
             node = node[int(key)] if isinstance(node, list) else node[key]
     except (TypeError, ValueError):
         raise LookupError(pointer) from None

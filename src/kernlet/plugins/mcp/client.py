@@ -10,6 +10,7 @@ from collections.abc import (
     Callable,
     Coroutine,
     Generator,
+    Iterable,
     Mapping,
     Sequence,
 )
@@ -17,11 +18,20 @@ from typing import Any
 
 import httpx2
 from mcp import StdioServerParameters, types
+from yarl import URL
 
 from kernlet.errors import ConfigurationError, UnavailableError
 from kernlet.functions.plugins import ChangingPlugin
 from kernlet.options import seconds, whole_number
-from kernlet.plugins.guards import Approval, Secrets, header_secrets, needs_approval, sounds_secret
+from kernlet.plugins.credentials import credentials_in, credentials_in_url
+from kernlet.plugins.guards import (
+    Approval,
+    Secrets,
+    checked_secrets,
+    header_secrets,
+    needs_approval,
+    sounds_secret,
+)
 from kernlet.plugins.mcp.catalog import Catalog
 from kernlet.plugins.mcp.connection import Connection
 from kernlet.plugins.mcp.tools import ToolFunction
@@ -80,6 +90,7 @@ def mcp_plugin(
     tools: Names | None = None,
     exclude: Names = (),
     fixed: Mapping[str, Any] | None = None,
+    secrets: str | Iterable[str] = (),
     approval: Approval = False,
     timeout: float = 60,
     max_response_bytes: int = 10 * 2**20,
@@ -89,9 +100,10 @@ def mcp_plugin(
     Args:
         server: A URL, for streamable HTTP, or a command, for stdio. No shell runs the command.
         env: Variables for the command, which inherits only a few, such as `PATH` and `HOME`.
-        headers: Sent with each HTTP request, and hidden from results.
+        headers: Sent with each HTTP request.
         tools: Names or `*` patterns.
         fixed: Values for the parameters of these names, which the model never sees.
+        secrets: More texts to hide in results, for credentials that are not recognised as such.
         approval: `"writes"` guards each tool that the server does not mark read-only.
         timeout: Seconds for connecting, and for each call.
         max_response_bytes: The largest result of a tool, as JSON.
@@ -101,14 +113,15 @@ def mcp_plugin(
     needs_approval(approval, writes=True)  # refuses a wrong value
     connect: Connect
     env, headers, fixed = dict(env or {}), checked_headers(headers or {}), dict(fixed or {})
-    private = [*fixed.values(), *(value for key, value in env.items() if sounds_secret(key))]
+    credentials = [*checked_secrets(secrets), *header_secrets(headers), *credentials_in(fixed)]
+    private = [value for key, value in env.items() if sounds_secret(key)]
     if isinstance(server, str) and re.match("(?i)https?://", server):
         if env or cwd:
             raise ConfigurationError("env and cwd go with a command, and this server is a URL.")
         url = _url(server)
         label = f"{url.scheme}://{url.netloc.decode()}"
         connect = functools.partial(over_http, server, headers, max_response_bytes)
-        private += [url.password, *url.params.values()]
+        credentials += [url.password, *credentials_in_url(URL(server))]
     else:
         if headers:
             raise ConfigurationError("headers go with a URL, and this server is a command.")
@@ -116,28 +129,28 @@ def mcp_plugin(
         folder = None if cwd is None else os.fspath(cwd)
         command = StdioServerParameters(command=label, args=arguments, env=env, cwd=folder)
         connect = functools.partial(over_stdio, command)
-    secrets = Secrets(header_secrets(headers), private)
+    hidden = Secrets(credentials, private)
 
     async def open() -> McpPlugin:
-        catalog, problem = Catalog(tools, exclude, secrets), None
+        catalog, problem = Catalog(tools, exclude, hidden), None
         connection = Connection(connect, timeout, catalog.update)
 
         def function_for(tool: types.Tool) -> ToolFunction:
             return ToolFunction(
-                tool, connection, fixed, secrets, approval, timeout, max_response_bytes
+                tool, connection, fixed, hidden, approval, timeout, max_response_bytes
             )
 
         try:
             client = (await connection.open()).client
             info, instructions = client.server_info, client.instructions
         except Exception as error:
-            problem = secrets.hide(cause(error))
+            problem = hidden.hide(cause(error))
         if problem:
             raise UnavailableError(f"The MCP server {label} cannot be used: {problem}")
         try:
             catalog.begin(function_for, fixed)
             own = "_".join(re.findall(r"[^\W_]+", info.name if info else ""))
-            description = secrets.hide(instructions or "")
+            description = hidden.hide(instructions or "")
             return McpPlugin(name or own or "mcp", catalog, description, connection)
         except BaseException:
             await connection.aclose()

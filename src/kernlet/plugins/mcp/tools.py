@@ -13,7 +13,7 @@ from kernlet.contents.binary import Binary
 from kernlet.errors import ConfigurationError, FunctionError
 from kernlet.filters import Invocation
 from kernlet.functions import KernelFunction, Parameter, Signature
-from kernlet.plugins.guards import ERROR_LENGTH, Approval, Secrets, needs_approval
+from kernlet.plugins.guards import ERROR_LENGTH, Approval, Secrets, needs_approval, refuse_hidden
 from kernlet.plugins.mcp.connection import Connection, is_read_only
 from kernlet.plugins.mcp.transports import cause
 from kernlet.plugins.schemas import Schemas, fix
@@ -100,6 +100,7 @@ class ToolFunction(KernelFunction):
         return self._output_schema
 
     async def call(self, step: Invocation, values: dict[str, Any]) -> FunctionResult[Any]:
+        refuse_hidden(values)
         try:
             result = await self._connection.call(self._tool, values | self._fixed)
         except FunctionError:
@@ -127,7 +128,7 @@ class ToolFunction(KernelFunction):
         details = self._secrets.hide(result.structured_content)
         if details and not any(_repeats(block, details) for block in said):
             said.append(details)
-        return "\n".join(map(to_text, said)) or "The tool failed."
+        return str(self._secrets.hide("\n".join(map(to_text, said)))) or "The tool failed."
 
     def _misfit(self, structured: Any) -> str | None:
         if self._promised is None:
@@ -149,7 +150,7 @@ class ToolFunction(KernelFunction):
         if self._wrapped and isinstance(whole, dict) and "result" in whole:
             value = whole["result"]
             if others := {key: item for key, item in whole.items() if key != "result"}:
-                remarks.append(self._secrets.hide(others))
+                remarks.append(self._secrets.hide_in_result(others))
         # Servers repeat the value as text for older clients, and a list as a block for each item.
         items = value if isinstance(value, list) else []
         for at, block in enumerate(result.content):
@@ -157,7 +158,7 @@ class ToolFunction(KernelFunction):
             if not any(_repeats(text, copy) for copy in (whole, value, *items[at : at + 1])):
                 remarks.append(self._block(block))
         metadata = {"remarks": remarks} if remarks else {}
-        return FunctionResult(self._secrets.hide(value), metadata=metadata)
+        return FunctionResult(self._secrets.hide_in_result(value), metadata=metadata)
 
     def _plain_value(self, result: types.CallToolResult) -> Any:
         blocks = [self._block(block) for block in result.content]
@@ -166,7 +167,7 @@ class ToolFunction(KernelFunction):
         return blocks[0] if len(blocks) == 1 else blocks
 
     def _block(self, block: types.ContentBlock) -> Any:
-        hide = self._secrets.hide
+        hide = self._secrets.hide_in_result
         content = block.resource if isinstance(block, types.EmbeddedResource) else block
         if isinstance(content, types.TextContent | types.TextResourceContents):
             return hide(content.text)

@@ -11,7 +11,7 @@ from kernlet.errors import ConfigurationError, DocumentError, NotFoundError, rep
 from kernlet.functions import KernelPlugin
 from kernlet.plugins import web
 from kernlet.plugins.credentials import credentials_in, credentials_in_url
-from kernlet.plugins.guards import Approval, cookies_in, header_secrets
+from kernlet.plugins.guards import Approval, checked_secrets, cookies_in, header_secrets
 from kernlet.plugins.openapi.arguments import Arguments
 from kernlet.plugins.openapi.auth import ApiKey, Auth, place_secret
 from kernlet.plugins.openapi.function import OperationFunction, Route
@@ -64,9 +64,7 @@ async def openapi_plugin(
     limits = web.Limits(timeout, max_response_bytes, max_retries)
     fixed, headers = dict(fixed or {}), checked_headers(headers or {})
     variables = server_variables or {}
-    hidden = [secrets] if isinstance(secrets, str) else list(secrets)
-    if not all(isinstance(secret, str) for secret in hidden):
-        raise ConfigurationError("secrets is a list of strings: the values to hide.")
+    hidden = checked_secrets(secrets)
     base = None if base_url is None else web.parse_url(str(base_url))
     if base_url is not None and base is None:
         raise ConfigurationError("base_url must be an http(s) URL, without a user or password.")
