@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kernlet.contents.tables import with_names
 from kernlet.errors import ArgumentError
 
 T = TypeVar("T")
@@ -98,6 +99,8 @@ def _simplify(value: Any, swap: Swap | None) -> Any:
         return _public({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
     if isinstance(value, Mapping):
         return dict(value)
+    if (named := with_names(value)) is not None:
+        return named
     if isinstance(value, Set):
         return sorted(value, key=to_text)
     if isinstance(value, Sequence | ValuesView) and not isinstance(value, bytes | bytearray):

@@ -1,18 +1,19 @@
 """Reads a Python callable's parameters, types and descriptions."""
 
+import dataclasses
 import functools
 import inspect
 import sys
-import types
-import typing
 from collections import abc
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Generic, Union, get_args, get_origin
+
+import msgspec
 
 from kernlet.contents import FunctionResult, KernelArguments
 from kernlet.errors import ConfigurationError
 from kernlet.filters.contexts import ContextT
+from kernlet.functions.annotations import classes_in, evaluate, is_union, unpacked_keys
 from kernlet.functions.docstrings import read_docstring
 from kernlet.functions.signature import Parameter, Signature
 from kernlet.schema.types import PythonType
@@ -28,8 +29,7 @@ _YIELDING = (
 )
 
 
-@dataclass(frozen=True)
-class FunctionContext(Generic[ContextT]):
+class FunctionContext(msgspec.Struct, Generic[ContextT], frozen=True):
     """Injected into a parameter of this type. A model can neither see nor set it.
 
     Write `FunctionContext[User]` to give `context` a type.
@@ -45,6 +45,16 @@ class FunctionContext(Generic[ContextT]):
     context: ContextT
     call_id: str
     idempotency_key: str
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        """Inside another type it is not injected, and must not be made from a model's data.
+
+        Pydantic would not ask this of a generic dataclass, which is why it is none.
+        """
+        from pydantic_core import core_schema
+
+        return core_schema.is_instance_schema(cls)
 
 
 class Introspection:
@@ -69,6 +79,7 @@ class Introspection:
                 continue
             try:
                 annotation = self._resolve(declaration.annotation)
+                keys = unpacked_keys(annotation)
             except Exception as error:  # an annotation is any expression
                 raise ConfigurationError(
                     f"The type of parameter '{name}' of {owner} cannot be resolved: {error}. "
@@ -76,7 +87,13 @@ class Introspection:
                 ) from None
             if declaration.kind is declaration.POSITIONAL_ONLY:
                 self.positional.append(declaration)
-            if declaration.kind is declaration.VAR_KEYWORD:
+            if keys is not None:
+                for key in keys:
+                    if key not in fixed and (
+                        parameter := self._keyword(key, *keys[key], documented)
+                    ):
+                        parameters.append(parameter)
+            elif declaration.kind is declaration.VAR_KEYWORD:
                 rest = PythonType(annotation)
             elif kind := _injected_type(annotation):
                 self.injected[name] = kind
@@ -103,8 +120,18 @@ class Introspection:
         owner = instance if isinstance(instance, type) else type(instance)
         nested = {name: value for name, value in vars(owner).items() if isinstance(value, type)}
         local = {owner.__name__: owner, **nested} if owner.__module__ != "builtins" else {}
-        holder = types.SimpleNamespace(__annotations__={"value": annotation})
-        return typing.get_type_hints(holder, names, local, include_extras=True)["value"]
+        return evaluate(annotation, names, local)
+
+    def _keyword(
+        self, name: str, annotation: Any, required: bool, documented: Mapping[str, str]
+    ) -> Parameter | None:
+        """A key of `**options: Unpack[…]`. One that is injected is no parameter."""
+        if kind := _injected_type(annotation):
+            self.injected[name] = kind
+            return None
+        declared = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY)
+        read = self._parameter(declared, annotation, documented.get(name, ""))
+        return dataclasses.replace(read, name=name, required=required)
 
     def _parameter(self, declared: inspect.Parameter, annotation: Any, doc: str) -> Parameter:
         default = declared.default
@@ -164,17 +191,13 @@ def _is_field(value: Any) -> bool:
     return type(value).__name__ == "FieldInfo"  # by name, so that pydantic need not be loaded
 
 
-def _is_union(annotation: Any) -> bool:
-    return get_origin(annotation) in (Union, types.UnionType)
-
-
 def _split_notes(annotation: Any) -> tuple[Any, list[Any]]:
     """An annotation without its descriptions, and all that `Annotated` said."""
     if get_origin(annotation) is Annotated:
         inner, *notes = get_args(annotation)
         rules = [note for note in notes if not isinstance(note, str)]
         return (Annotated[inner, *rules] if rules else inner), notes
-    if _is_union(annotation):
+    if is_union(annotation):
         return annotation, [n for member in get_args(annotation) for n in _split_notes(member)[1]]
     return annotation, []
 
@@ -182,9 +205,6 @@ def _split_notes(annotation: Any) -> tuple[Any, list[Any]]:
 def _injected_type(annotation: Any) -> type | None:
     from kernlet.kernel import Kernel
 
-    if get_origin(annotation) is Annotated or _is_union(annotation):
-        return next(filter(None, map(_injected_type, get_args(annotation))), None)
-    bases = getattr(get_origin(annotation) or annotation, "__mro__", ())
-    return next(
-        (kind for kind in (Kernel, KernelArguments, FunctionContext) if kind in bases), None
-    )
+    given = classes_in(annotation)
+    kinds = (Kernel, KernelArguments, FunctionContext)
+    return next((kind for kind in kinds if any(kind in each.__mro__ for each in given)), None)

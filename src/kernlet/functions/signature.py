@@ -11,6 +11,7 @@ from kernlet.contents.values import to_plain
 from kernlet.errors import ArgumentError, ConfigurationError, nearest, report, suggest
 from kernlet.schema.coercion import Mismatch
 from kernlet.schema.definitions import hoist
+from kernlet.schema.numbers import refuse_non_finite
 from kernlet.schema.structure import Json
 from kernlet.schema.types import Untyped, ValueType
 from kernlet.settings import PromptExecutionSettings
@@ -131,6 +132,7 @@ class Signature:
         """
         if from_model:
             self.check_names(values, owner)
+            _check_finite(values, owner)
         bound = {}
         for name, annotation, parameter in self._annotated:
             key = name if name in values else self._spelling(name, values)
@@ -185,6 +187,18 @@ class Signature:
             if unfilled and (key := match_name("input", arguments)):
                 arguments[first.name] = arguments[key]
         return arguments
+
+
+def _check_finite(values: Mapping[str, Any], owner: str) -> None:
+    """JSON has no NaN, but a call that was read leniently from a model's text may."""
+    for name, value in values.items():
+        try:
+            if type(value) in (float, list, dict):
+                refuse_non_finite(value)
+        except Mismatch as problem:
+            raise ArgumentError(
+                f"Wrong value for parameter '{name}' of {owner}: {problem}"
+            ) from None
 
 
 def _annotation(kind: ValueType) -> Any:

@@ -9,9 +9,13 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaValidator
 
 from kernlet.errors import ConfigurationError
 from kernlet.schema.coercion import NO_JSON_FORM, Mismatch
+from kernlet.schema.definitions import hoist
+from kernlet.schema.structs import PLACEHOLDER, with_structs
+from kernlet.schema.structure import Json, transform
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True)
 _building = threading.RLock()
@@ -26,6 +30,14 @@ class _Schemas(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
         return {"type": "string", "format": "decimal"}  # a JSON number would be read as a float
 
+    def named_tuple_schema(self, schema: Any) -> dict[str, Any]:
+        """A named tuple is an object, as it is when it becomes text."""
+        return self.kw_arguments_schema(schema["fields"], None)
+
+    def arguments_schema(self, schema: Any) -> dict[str, Any]:
+        """A named tuple, in older versions of pydantic."""
+        return self.kw_arguments_schema(schema["arguments_schema"], None)
+
     def sort(self, value: dict[str, Any], parent_key: str | None = None) -> dict[str, Any]:
         return value
 
@@ -35,7 +47,13 @@ class Adapter:
         self._annotation = annotation
         # Alone, a model would refuse the config and skip a converter that is attached to it.
         with self._explained(), _plain_typed_dicts():
-            self._adapter = TypeAdapter(tuple[annotation], config=_CONFIG)
+            adapter = TypeAdapter(tuple[annotation], config=_CONFIG)
+        self.structs: list[Json] = []
+        self._adapter = adapter
+        self._validator: TypeAdapter[Any] | SchemaValidator = adapter
+        self._core = with_structs(adapter.core_schema, self.structs)
+        if self.structs:
+            self._validator = SchemaValidator(self._core)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -47,15 +65,26 @@ class Adapter:
 
     def json_schema(self, mode: Any) -> dict[str, Any]:
         with self._explained():
-            whole = self._adapter.json_schema(mode=mode, schema_generator=_Schemas)
-        schema: dict[str, Any] = whole["prefixItems"][0]
-        return schema | {"$defs": whole.get("$defs", {})}
+            if self.structs:
+                whole = _Schemas().generate(self._core, mode)
+            else:
+                whole = self._adapter.json_schema(mode=mode, schema_generator=_Schemas)
+        schema: Json = whole["prefixItems"][0] | {"$defs": whole.get("$defs", {})}
+        if not self.structs:
+            return schema
+        definitions = dict(schema["$defs"])
+        filled = [hoist(own, definitions) for own in self.structs]
+
+        def fill(sub: Json) -> Json:
+            return filled[sub.pop(PLACEHOLDER)] | sub if PLACEHOLDER in sub else sub
+
+        return dict(transform(schema | {"$defs": definitions}, fill))
 
     def validate(self, value: Any, closed: bool) -> Any:
         try:
             # JSON has no dates or tuples, so even a strict model must take them as JSON has them.
             extra: Any = "forbid" if closed else None
-            (valid,) = self._adapter.validate_python((value,), extra=extra, strict=False)
+            (valid,) = self._validator.validate_python((value,), extra=extra, strict=False)
             return list(valid) if type(valid).__name__ == "ValidatorIterator" else valid
         except ValidationError as error:
             problems = [

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from kernlet.schema.coercion import Coercion, Mismatch
 from kernlet.schema.definitions import tidy
+from kernlet.schema.numbers import refuse_spelt_non_finite
 from kernlet.schema.structure import Json, subschemas
 
 _SIMPLE: dict[Any, Json] = {
@@ -60,8 +61,11 @@ class PythonType:
     def _closed(self) -> bool:
         """Whether no class in it asks for extra keys, so that pydantic can refuse them all.
 
-        It knows of aliases that the schema does not show, so it is the better judge.
+        It knows of aliases that the schema does not show, so it is the better judge. It cannot
+        see into a struct, though.
         """
+        if self.annotation not in (int, float, str, bool) and self._adapter.structs:
+            return False
         inner = subschemas(self.schema)
         return not any("properties" in s and s.get("additionalProperties") for s in inner)
 
@@ -72,7 +76,9 @@ class PythonType:
         value = self._coerce.fit(value)
         if type(value) is annotation:
             return value
-        return self._adapter.validate(value, self._closed)
+        valid = self._adapter.validate(value, self._closed)
+        refuse_spelt_non_finite(value, valid)
+        return valid
 
 
 def python_type(annotation: Any) -> PythonType:
