@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import sqlite3
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -110,3 +111,15 @@ async def test_a_password_is_never_shown(form):
     with pytest.raises(StorageError) as caught:
         await database.read(NOTES, count)
     assert "secret" not in f"{caught.value} {database!r}"
+
+
+async def test_a_file_that_is_replaced_while_it_is_open_loses_no_commit_in_silence(tmp_path):
+    path = tmp_path / "folder" / "store.db"
+    before = open_database(path)
+    await before.write(NOTES, lambda: add(1))
+    shutil.rmtree(path.parent)
+    path.parent.mkdir()
+    path.touch()
+    with pytest.raises(StorageError, match="deleted or replaced"):
+        await before.write(NOTES, lambda: add(2))
+    assert await open_database(path).read(NOTES, count) == 0

@@ -30,7 +30,7 @@ class SqliteFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.was_opened = False
+        self._opened: tuple[int, int] | None = None
         self.idle: list[sqlite3.Connection] = []
         # SQLite has one writer at a time, so more threads would only wait for each other.
         self._writer = PerProcess(functools.partial(ThreadPool, 1, "kernlet-writer"))
@@ -41,7 +41,14 @@ class SqliteFile:
         pool = self._writer if write else self._readers
         return pool.get().run(functools.partial(self._with_connection, work))
 
+    @property
+    def is_gone(self) -> bool:
+        """Whether the file that was opened has been deleted, or another has taken its place."""
+        return self._opened is not None and self._opened != _identity(self.path)
+
     def _with_connection(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        if self.is_gone:  # SQLite would go on writing to it, and all that would be lost
+            raise OSError("its file was deleted or replaced while it was open. Open it again")
         with _gate.get().between_forks():
             try:
                 connection = self.idle.pop()
@@ -65,7 +72,7 @@ class SqliteFile:
             try:
                 connection.execute("PRAGMA journal_mode = WAL")
                 connection.execute("PRAGMA synchronous = FULL")
-                self.was_opened = True
+                self._opened = self._opened or _identity(self.path)
                 return connection
             except sqlite3.Error as error:
                 # A change of journal mode does not wait for other connections by itself.
@@ -81,10 +88,18 @@ _files = weakref.WeakSet[SqliteFile]()
 
 def file_at(path: Path) -> SqliteFile:
     file = _by_path.get(path)
-    if file is None or (file.was_opened and not os.path.exists(path)):  # it has been deleted
+    if file is None or file.is_gone:
         file = _by_path[path] = SqliteFile(path)
         _files.add(file)
     return file
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def is_busy(error: sqlite3.Error) -> bool:
