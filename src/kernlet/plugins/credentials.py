@@ -21,25 +21,31 @@ _CREDENTIAL = re.compile(
 # These name a credential in one API and a record in the next, so the value decides.
 _AMBIGUOUS = re.compile(r"(key|session|sessionid|sid)$")
 _ORDINARY = re.compile(
-    r"(idempotency|partition|row|sort|project|issue|space|object|cache|routing|public)key$"
-    r"|(page|next|continuation|sync)token$"
+    r"(idempotency|partition|\brow|\bsort|project|issue|\bspace|object|cache|routing|public) ?key$"
+    r"|(page|next|continuation|\bsync) ?token$"
 )
 _CREDENTIAL_VALUE = re.compile(r"(?i:bearer) \S+|Basic [A-Za-z0-9+/]{8,}=*|eyJ[\w-]+\.[\w-]+\.\S*")
+# A word, a number, or a part of a version or a zone, as in 2024-01-v2 or us-east-1a.
+_PLAIN_RUN = re.compile(r"[A-Za-z]+|v?\d+[a-z]?")
 # Azure Functions and OpenWeather take keys under these names, and only in a URL.
 _KEYS_IN_URLS = ("code", "appid")
 
 
 def looks_generated(text: str) -> bool:
-    """Whether it is one long run of letters and digits, unlike a word, a number or a date."""
-    mixed = re.search("[A-Za-z]", text) and re.search("[0-9]", text)
-    return bool(mixed) and len(text) >= 8 and " " not in text
+    """Whether it mixes letters and digits, unlike a word, a number, a date or a region."""
+    if len(text) < 8 or " " in text or not (re.search("[A-Za-z]", text) and re.search(r"\d", text)):
+        return False
+    runs = re.findall("[A-Za-z0-9]+", text)
+    return len(text) >= 20 or not all(map(_PLAIN_RUN.fullmatch, runs))
 
 
 def is_credential(name: str, text: str) -> bool:
-    bare = re.sub(r"[\W_]", "", name).lower()
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower().strip()
+    words = re.sub(r" ?v?\d+$", "", words)  # as in X-Auth-Token-V2
+    bare = words.replace(" ", "")
     if _CREDENTIAL_VALUE.fullmatch(text):
         return True
-    if _ORDINARY.search(bare):
+    if _ORDINARY.search(words):
         return False
     if _CREDENTIAL.search(bare):
         return True
