@@ -41,8 +41,11 @@ async def test_one_value_among_prose(answer):
         f'Cut: {{"cities": [{OSLO}, {{"na',
         f'Broken: {{"a": oops, "b": {OSLO}}}',
         "{" * 100_000,
+        f'As in\n```json\n{OSLO}\n```\nmine is {{"name": "Bergen"}}',
+        f'Draft {OSLO}. No, wait: {{"name": "Bergen",}}',
+        f'The form is {OSLO}. Mine: {{"name": ["Bergen"]}}',
     ],
-    ids=["two", "cut", "broken", "deep"],
+    ids=["two", "cut", "broken", "deep", "fenced example", "corrected", "example"],
 )
 async def test_an_ambiguous_or_broken_answer_is_no_answer(answer):
     with pytest.raises(OutputError):
@@ -51,8 +54,9 @@ async def test_an_ambiguous_or_broken_answer_is_no_answer(answer):
 
 async def test_a_footnote_is_no_list():
     assert await read("The primes [1] are: [2, 3]", list[int]) == [2, 3]
-    with pytest.raises(OutputError):
-        await read("I found none [1].", list[int])
+    for answer in ("I found none [1].", "None. Sources:\n[1] An atlas", "To do:\n[ ] look"):
+        with pytest.raises(OutputError):
+            await read(answer, list[int])
 
 
 async def test_a_struct_is_an_output_and_a_class_with_no_json_form_is_refused_at_once():

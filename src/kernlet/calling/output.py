@@ -1,6 +1,5 @@
 """Typed output: the schema that a model is asked for, and how its answer is read."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +16,7 @@ MAX_REPAIRS = 2
 
 _FENCE = re.compile(r"^```[^\n`]*\n(.*)^```", re.DOTALL | re.MULTILINE)
 _OPENING = re.compile(r"[{\[]")
+_LINE_END = re.compile(r"[ `*.\r]*$", re.MULTILINE)
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
 
 
@@ -40,7 +40,7 @@ class Output:
         """The value in an answer, or `Mismatch`."""
         try:
             try:
-                value = _parse(text)
+                value = msgspec.json.decode(text)
             except ValueError as error:
                 return self._read_in_prose(text, error)
             return self._convert(value)
@@ -53,50 +53,47 @@ class Output:
         return self._type.convert(value)
 
     def _read_in_prose(self, text: str, error: ValueError) -> Any:
-        """The one value in it that fits. With two, nothing says which is the answer."""
-        fitting: list[tuple[Any, Any]] = []
-        problem = Mismatch(f"it is not JSON ({error})")
-        for found in _values_in(text):
-            try:
-                if not fitting or found != fitting[0][0]:
-                    fitting.append((found, self._convert(found)))
-            except Mismatch as mismatch:
-                problem = mismatch
-            if len(fitting) > 1:
-                raise Mismatch("it holds more than one JSON value that fits")
-        if not fitting:
-            raise problem
-        return fitting[0][1]
+        """The one value in it that fits, if nothing else may have been meant as the answer."""
+        keys = "|".join(map(re.escape, self.schema["properties"]))
+        names_a_key = re.compile(rf"""(?i)[{{,]\s*["']?(?:{keys})["']?\s*:""")
+        answers = set()
+        for span, stands_apart in _bracketed(text):
+            if names_a_key.search(span) or (stands_apart and self._wrapped and span[0] == "["):
+                answers.add(span)
+        if len(answers) > 1:
+            raise Mismatch("it holds more than one JSON value")
+        if (fenced := _FENCE.search(text)) and _is_json(fenced[1]):
+            answers = {fenced[1]}  # it may be of any type
+        if not (answers and _is_json(answer := answers.pop())):
+            raise Mismatch(f"it is not JSON ({error})")
+        return self._convert(msgspec.json.decode(answer))
 
 
-def _parse(text: str) -> Any:
+def _is_json(text: str) -> bool:
     try:
-        return msgspec.json.decode(text)
+        msgspec.json.decode(text)
     except ValueError:
-        if fenced := _FENCE.search(text):
-            return _parse(fenced[1])
-        raise
+        return False
+    return True
 
 
-def _values_in(text: str) -> Iterator[Any]:
-    """The outermost objects and arrays. A part of a broken one is never taken for the whole.
+def _bracketed(text: str) -> Iterator[tuple[str, bool]]:
+    """Each outermost part in brackets, and whether it stands apart, as a footnote does not.
 
-    An array counts only at the start of a line or after a colon, where it is no footnote.
+    That is at the start of a line or after a colon, with nothing but a full stop after it. One
+    that is never closed runs to the end, so that no part of a cut answer is taken for the whole.
     """
     position = 0
     while opening := _OPENING.search(text, position):
-        start, depth = opening.end() - 1, 0
+        start, depth, position = opening.start(), 0, len(text)
         for token in _TOKEN.finditer(text, start):
             depth += (token[0] in "{[") - (token[0] in "}]")
             if not depth:
+                position = token.end()
                 break
-        if depth:
-            return
-        position = token.end()
         before = text[max(0, start - 80) : start].rstrip(" `*")
-        if text[start] == "{" or not before or before[-1] in ":\n":
-            with contextlib.suppress(ValueError):
-                yield msgspec.json.decode(text[start:position])
+        begins = not before or before[-1] in ":\n"
+        yield text[start:position], begins and bool(_LINE_END.match(text, position))
 
 
 def repair_request(problem: Mismatch) -> str:
