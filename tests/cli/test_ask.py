@@ -90,7 +90,7 @@ def test_chat_remembers_until_it_is_cleared(provider, cli):
     ],
 )
 def test_the_embedded_model_calls_real_functions(cli, question, plugin, function):
-    done = cli("ask", question, "--plugin", plugin, "--json", KERNLET_MODEL="")
+    done = cli("ask", question, "--plugin", plugin, "--json", input="y\n", KERNLET_MODEL="")
     assert "--model" in done.stderr
     printed = json.loads(done.stdout)
     if function is None:

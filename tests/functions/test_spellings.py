@@ -1,8 +1,10 @@
 """An annotation means the same however it is spelt, and no model can forge one."""
 
+import json
 import math
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from typing import Annotated, Generic, NamedTuple, NewType, NotRequired, Optional, TypeVar, Unpack
 
 import msgspec
@@ -169,6 +171,10 @@ async def test_a_named_tuple_is_an_object_both_ways():
         assert (result.value, msgspec.json.decode(result.text)) == (Point(1), {"x": 1, "y": 0})
 
 
+class Exact(msgspec.Struct):
+    price: Decimal
+
+
 class Priced(pydantic.BaseModel):
     price: float
 
@@ -181,6 +187,8 @@ class Priced(pydantic.BaseModel):
         (float | None, lambda n: n),
         (dict[str, list[float]], lambda n: {"a": [1, n]}),
         (Priced, lambda n: {"price": n}),
+        (pydantic.Json[Priced], lambda n: json.dumps({"price": n})),
+        (Exact, lambda n: {"price": n}),
         (Point, lambda n: {"x": n}),
         (Stop, lambda n: {"arrivalDay": "2027-01-02", "price": n}),
     ],

@@ -10,10 +10,12 @@ from typing import Any
 def with_names(value: Any) -> Any:
     """A row or a labelled series as a dict, and a table as a list of rows. Otherwise `None`."""
     kind = type(value)
-    library = kind.__module__.partition(".")[0]
+    library = _library(kind)
     if isinstance(value, tuple) or library == "sqlalchemy":
         names = getattr(value, "_fields", None)  # of a named tuple, or SQLAlchemy's row
         return None if names is None else _row(names, value)
+    if library == "django" and hasattr(kind, "values_list") and hasattr(kind, "__iter__"):
+        return list(value)
     if library == "pandas":
         return _from_pandas(value)
     if hasattr(kind, "to_dicts"):  # a Polars frame
@@ -33,6 +35,45 @@ def with_names(value: Any) -> Any:
     return None
 
 
+def _library(kind: type) -> str:
+    """Which of those that are known here a class or one of its bases comes from."""
+    roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    known = ("django", "numpy", "pandas", "polars", "sqlalchemy", "sqlite3")
+    return next((root for root in roots if root in known), "")
+
+
+def rows_of(value: Any) -> Any:
+    """A data frame as the list of its rows, for a loop. Anything else as it is."""
+    is_frame = _library(type(value)) in ("pandas", "polars") and hasattr(type(value), "columns")
+    return with_names(value) if is_frame else value
+
+
+def fetch_if_lazy(value: Any) -> None:
+    """Django runs a query when it is first read, and refuses to on an event loop's thread."""
+    if _library(type(value)) == "django" and hasattr(type(value), "__len__"):
+        len(value)
+
+
+def keep_names(plain: Any, value: Any) -> Any:
+    """`plain`, which pydantic made of `value`, with the names of its named tuples put back."""
+    if type(plain) is list and isinstance(value, list | tuple) and len(plain) == len(value):
+        items = list(map(keep_names, plain, value))
+        names = getattr(value, "_fields", None)
+        return items if names is None else _row(names, items)
+    if type(plain) is not dict:
+        return plain
+    if isinstance(value, dict) and len(plain) == len(value):
+        return dict(zip(plain, map(keep_names, plain.values(), value.values()), strict=True))
+    fields = getattr(type(value), "__pydantic_fields__", {})
+    names = {field.serialization_alias or name: name for name, field in fields.items()}
+    return {
+        key: keep_names(item, getattr(value, str(names.get(key, key)), None))
+        if type(item) in (list, dict)
+        else item
+        for key, item in plain.items()
+    }
+
+
 def _row(names: Iterable[Any], values: Iterable[Any]) -> Any:
     """A join can give two columns one name. Then it is a list of pairs, so that both are kept."""
     pairs = list(zip(names, values, strict=True))
@@ -45,7 +86,8 @@ def _from_pandas(value: Any) -> Any:
         return None
     index = value.index
     # The default index only counts the rows.
-    labelled = type(index).__name__ != "RangeIndex" or index.name is not None
+    counts = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    labelled = not counts or index.name is not None
     plain = value.astype(object).where(value.notna(), None)
     if value.ndim == 1:
         return _row(index, plain.tolist()) if labelled else plain.tolist()

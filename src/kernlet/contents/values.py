@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kernlet.contents.tables import with_names
+from kernlet.contents.tables import keep_names, with_names
 from kernlet.errors import ArgumentError
 
 T = TypeVar("T")
@@ -94,9 +94,11 @@ def _simplify(value: Any, swap: Swap | None) -> Any:
         return "".join((value, ""))  # an exact `str`, whatever the subclass overrides
     if hasattr(kind, "model_dump"):
         fallback = functools.partial(to_plain, swap=swap)
-        return value.model_dump(mode="json", by_alias=True, fallback=fallback)
+        return keep_names(value.model_dump(mode="json", by_alias=True, fallback=fallback), value)
     if dataclasses.is_dataclass(kind):
         return _public({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
+    if isinstance(value, msgspec.Struct) and not kind.__module__.startswith("kernlet."):
+        return _struct_fields(value)
     if isinstance(value, Mapping):
         return dict(value)
     if (named := with_names(value)) is not None:
@@ -108,6 +110,16 @@ def _simplify(value: Any, swap: Swap | None) -> Any:
     if hasattr(kind, "tolist"):  # arrays and their scalars
         return value.tolist()
     return msgspec.to_builtins(value, enc_hook=functools.partial(_last_resort, swap))
+
+
+def _struct_fields(value: msgspec.Struct) -> Any:
+    """As msgspec would write it, but one level deep, so that the rules here hold inside it too."""
+    config = value.__struct_config__
+    fields = {} if config.tag_field is None else {config.tag_field: config.tag}
+    for name, key in zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True):
+        if not name.startswith("_") and (item := getattr(value, name)) is not msgspec.UNSET:
+            fields[key] = item
+    return list(fields.values()) if config.array_like else fields
 
 
 def _last_resort(swap: Swap | None, value: Any) -> Any:

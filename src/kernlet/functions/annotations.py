@@ -57,7 +57,8 @@ def classes_in(annotation: Any) -> list[type]:
         return classes_in(annotation.__supertype__)
     if isinstance(annotation, TypeVar):
         bounds = (annotation.__bound__, *annotation.__constraints__)
-        return [kind for bound in bounds if bound for kind in classes_in(bound)]
+        names = vars(sys.modules.get(annotation.__module__, typing))
+        return [kind for each in bounds if each for kind in classes_in(_evaluated(each, names, {}))]
     kind = get_origin(annotation) or annotation
     return [kind] if isinstance(kind, type) else []
 

@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from kernlet.contents import Chunk, Emit, to_text
+from kernlet.contents.tables import fetch_if_lazy
 from kernlet.runtime.threads import in_thread
 
 
@@ -58,6 +59,7 @@ async def call_in_thread(invoke: Callable[[], Any], emit: Emit | None) -> Any:
     def work() -> Any:
         value = invoke()
         if not _is_lazy(value):
+            fetch_if_lazy(value)
             return value
         items = []
         with _closing(value):

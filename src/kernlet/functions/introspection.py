@@ -88,6 +88,8 @@ class Introspection:
             if declaration.kind is declaration.POSITIONAL_ONLY:
                 self.positional.append(declaration)
             if keys is not None:
+                if twice := sorted(keys.keys() & declared.parameters.keys() - {name}):
+                    raise ConfigurationError(f"{owner} has '{twice[0]}' twice, once in **{name}.")
                 for key in keys:
                     if key not in fixed and (
                         parameter := self._keyword(key, *keys[key], documented)
@@ -120,6 +122,7 @@ class Introspection:
         owner = instance if isinstance(instance, type) else type(instance)
         nested = {name: value for name, value in vars(owner).items() if isinstance(value, type)}
         local = {owner.__name__: owner, **nested} if owner.__module__ != "builtins" else {}
+        local |= {each.__name__: each for each in getattr(self.target, "__type_params__", ())}
         return evaluate(annotation, names, local)
 
     def _keyword(

@@ -1,33 +1,38 @@
 """Keeps NaN and infinity from coming in as data. NaN passes a rule such as `amount > 100`."""
 
+import cmath
 import dataclasses
-import math
+import re
 from collections import deque
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from kernlet.schema.coercion import Mismatch
 
+_MAY_SPELL_ONE = re.compile(r"(?i)\b(s?nan\d*|inf|infinity)\b|[\d.]e\+?\d{3}|\d{200}|\\u00")
+
 
 def refuse_non_finite(value: Any) -> None:
     for leaf in _leaves(value, set()):
-        if isinstance(leaf, float | complex) and not math.isfinite(abs(leaf)):
+        if isinstance(leaf, Decimal):
+            finite = leaf.is_finite() and cmath.isfinite(leaf)  # also once it is made a float
+        else:
+            finite = not isinstance(leaf, float | complex) or cmath.isfinite(leaf)
+        if not finite:
             raise Mismatch(f"expected a finite number, got {leaf}")
 
 
 def refuse_spelt_non_finite(given: Any, converted: Any) -> None:
-    """Validators read "NaN" and "1e999" as floats. Only code may pass those, and as floats."""
-    if any(isinstance(leaf, str) and _spells_non_finite(leaf) for leaf in _leaves(given, None)):
+    """Validators read "NaN" and "1e999" as numbers. Only code may pass those, and as floats.
+
+    Without such text nothing is checked, since a field's own default may be infinity.
+    """
+    texts = (leaf.replace("_", "") for leaf in _leaves(given, None) if isinstance(leaf, str))
+    if any(map(_MAY_SPELL_ONE.search, texts)):
         refuse_non_finite(converted)
-
-
-def _spells_non_finite(text: str) -> bool:
-    try:
-        return not math.isfinite(abs(complex(text.replace("_", ""))))
-    except (ValueError, OverflowError):
-        return False
 
 
 def _leaves(value: Any, seen: set[int] | None) -> Iterator[Any]:
@@ -35,7 +40,7 @@ def _leaves(value: Any, seen: set[int] | None) -> Iterator[Any]:
     waiting = [value]
     while waiting:
         value = waiting.pop()
-        if isinstance(value, str | int | float | complex | None):
+        if isinstance(value, str | int | float | complex | Decimal | None):
             yield value
         elif seen is not None and id(value) in seen:
             continue
@@ -56,4 +61,6 @@ def _parts(value: Any, seen: set[int] | None) -> list[Any]:
         return list(msgspec.structs.astuple(value))
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return list(vars(value).values()) if hasattr(type(value), "model_fields") else []
+    if hasattr(type(value), "model_fields"):
+        return [*vars(value).values(), value.model_extra]
+    return []

@@ -15,6 +15,8 @@ def schema_of(kind: Any) -> Json | None:
     """A struct's JSON Schema. `None` for any other class, and for one that only code may pass."""
     if not (isinstance(kind, type) and issubclass(kind, msgspec.Struct)):
         return None
+    if getattr(kind, "__parameters__", ()):  # pydantic has dropped the types that it was given
+        return None
     try:
         inside = list(_classes(msgspec.inspect.type_info(kind), set()))
         schema = msgspec.json.schema(kind)

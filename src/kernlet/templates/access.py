@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, Final
 
 from kernlet.contents import Media, Message, to_text
+from kernlet.contents.tables import rows_of, with_names
 from kernlet.templates.limits import MAX_STEPS, check_count
 from kernlet.templates.segments import Fragment
 
@@ -54,6 +55,10 @@ def field(value: Any, key: Any) -> Any:
         elif key.startswith("model_") and key not in names.values():  # pydantic's own
             return MISSING
     found = getattr(value, key, MISSING)
+    if found is MISSING or callable(found):  # a row or a series may have it as a label
+        labelled = with_names(value)
+        if type(labelled) is dict:
+            return labelled.get(key, MISSING)
     return MISSING if callable(found) or isinstance(found, _MACHINERY) else found
 
 
@@ -76,6 +81,8 @@ def field_names(value: Any) -> list[Any]:
 
 def items_of(value: Any) -> Sequence[Any] | None:
     """The items of a list, set, history or iterator. `None` for anything else."""
+    if type(value) is not list:
+        value = rows_of(value)
     if type(value) is list:
         return value
     if isinstance(value, str | bytes | bytearray | Mapping):
