@@ -75,8 +75,11 @@ async def test_streamed_and_whole_replies_are_equal_messages(vendor, say):
     await kernel.chat(histories[0], MANUAL)
     vendor.provider.received.clear()  # the server numbers its ids by request
     [chunk async for chunk in kernel.chat_stream(histories[1], MANUAL)]
-    first, second = (  # Gemini sends no ids, so each call gets a random one
-        [replace(p, id="") if isinstance(p, FunctionCall) else p for p in history[-1].parts]
+    first, second = (  # Gemini sends no ids, and each run has its own idempotency keys
+        [
+            replace(p, id="", key=None) if isinstance(p, FunctionCall) else p
+            for p in history[-1].parts
+        ]
         for history in histories
     )
     assert first == second

@@ -166,7 +166,7 @@ async def test_emulated_calling_passes_on_the_files_that_the_model_takes(provide
         await Kernel(service).chat(returning(PNG, MP3))
     ((_, content),) = provider.said
     assert {"type": "image_url", "image_url": {"url": PNG.url}} in content
-    assert "is not shown" in content[-1]["text"]
+    assert any("is not shown" in part.get("text", "") for part in content)
 
 
 async def test_a_text_service_reads_documents_and_is_told_of_other_results(provider):

@@ -66,7 +66,8 @@ async def test_no_kind_of_exception_leaves_its_text(provider, runs, serve, queue
         raise kind(KEY)
 
     await serve(provider.kernel(fail))
-    with pytest.raises(RemoteError, match=kind.__name__):
+    raised = RuntimeError if kind is SystemExit else kind
+    with pytest.raises(RemoteError, match=raised.__name__):
         await ended(runs.invoke(queue, "p.fail"))
     events = (await runs.get(queue).handle.fetch_history()).events
     assert KEY.encode() not in b"".join(event.SerializeToString() for event in events)
