@@ -89,8 +89,10 @@ def test_chat_remembers_until_it_is_cleared(provider, cli):
         ("Add 1234 and 4321.", "tools.py", "tools.add"),
     ],
 )
-def test_the_embedded_model_calls_real_functions(cli, question, plugin, function):
-    done = cli("ask", question, "--plugin", plugin, "--json", input="y\n", KERNLET_MODEL="")
+def test_the_embedded_model_calls_real_functions(cli, tmp_path, question, plugin, function):
+    marked = TOOLS.replace("def ", "@kernel_function(read_only=True)\ndef ")
+    (tmp_path / "tools.py").write_text(f"from kernlet import kernel_function\n{marked}")
+    done = cli("ask", question, "--plugin", plugin, "--json", KERNLET_MODEL="")
     assert "--model" in done.stderr
     printed = json.loads(done.stdout)
     if function is None:
